@@ -1,0 +1,274 @@
+"""A model that follows a script, served over OpenAI's Chat Completions protocol.
+
+It refuses the malformed requests that real providers refuse, so a client that passes here does not rely on leniency.
+"""
+
+import inspect
+import json
+import re
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from typing import Any, Self
+
+from aiohttp import web
+
+Json = dict[str, Any]
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_CHARACTERS_PER_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call. String `args` are sent as they are, so a script can send broken JSON."""
+
+    tool: str
+    args: Json | str
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Text and calls together, or a reply that ends abnormally (`length`, `content_filter`)."""
+
+    text: str | None = None
+    calls: Sequence[Call] = ()
+    finish_reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An HTTP response in place of a completion. A string `body` is sent as it is."""
+
+    status: int
+    body: Json | str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """A tool's result beside the call that asked for it. `args` and `body` stay strings if they are not JSON."""
+
+    tool: str
+    args: Any
+    body: Any
+
+    @property
+    def ok(self) -> bool:
+        return isinstance(self.body, dict) and self.body.get("ok") is True
+
+    @property
+    def data(self) -> Any:
+        return self.body.get("data") if isinstance(self.body, dict) else None
+
+
+class Conversation:
+    """One request as a script sees it. Each view is computed on first use."""
+
+    def __init__(self, body: Json) -> None:
+        self.messages: list[Json] = body["messages"]
+        self._functions: list[Json] = [tool["function"] for tool in body.get("tools") or ()]
+        self._asked = max((i for i, message in enumerate(self.messages) if message["role"] == "user"), default=-1)
+
+    @cached_property
+    def tools(self) -> list[str]:
+        return [function["name"] for function in self._functions]
+
+    @cached_property
+    def schemas(self) -> dict[str, Json]:
+        return {function["name"]: function.get("parameters", {}) for function in self._functions}
+
+    @cached_property
+    def request(self) -> str:
+        """The text of the last user message."""
+        return _text(self.messages[self._asked]) if self._asked >= 0 else ""
+
+    @cached_property
+    def turn(self) -> int:
+        """How many times the model has replied since the request."""
+        return sum(message["role"] == "assistant" for message in self.messages[self._asked + 1 :])
+
+    @cached_property
+    def results(self) -> list[Result]:
+        """The tool results since the request, in the order of their calls."""
+        functions: list[Json] = []
+        bodies: dict[int, Any] = {}
+        positions: dict[str, int] = {}
+        for message in self.messages[self._asked + 1 :]:
+            for made in message.get("tool_calls") or ():
+                positions[made["id"]] = len(functions)
+                functions.append(made["function"])
+            if message["role"] == "tool":
+                bodies[positions[message["tool_call_id"]]] = _parsed(_text(message))
+        return [Result(made["name"], _parsed(made["arguments"]), bodies[i]) for i, made in enumerate(functions)]
+
+
+Reply = str | Call | Sequence[Call] | Turn | Fault
+Script = Callable[[Conversation], Reply | Awaitable[Reply]]
+
+
+def call(tool: str, /, **args: Any) -> Call:
+    return Call(tool, args)
+
+
+def steps(*replies: Reply | Script) -> Script:
+    """A script that gives its nth reply on the nth turn. It keeps no state, so it serves any number of runs."""
+
+    def script(conversation: Conversation) -> Reply | Awaitable[Reply]:
+        if conversation.turn >= len(replies):
+            raise LookupError(f"turn {conversation.turn + 1} was asked for, but there are only {len(replies)} steps")
+        reply = replies[conversation.turn]
+        return reply(conversation) if callable(reply) else reply
+
+    return script
+
+
+class ScriptedModel:
+    """Serves `script` on a free local port. `requests` keeps each body, `refusals` the reason for each 400."""
+
+    def __init__(self, script: Script) -> None:
+        self.script = script
+        self.key = f"sk-scripted-{secrets.token_hex(12)}"
+        self.url = ""
+        self.requests: list[Json] = []
+        self.refusals: list[str] = []
+        self._ids = count(1)
+        app = web.Application(client_max_size=64 * 2**20)
+        app.router.add_post("/v1/chat/completions", self._complete)
+        # A script may hang on purpose: it ends when its client leaves, and never holds up `close`.
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
+
+    async def start(self) -> None:
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+
+    async def close(self) -> None:
+        await self._runner.cleanup()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _complete(self, request: web.Request) -> web.Response:
+        if request.headers.get("Authorization") != f"Bearer {self.key}":
+            return _error(401, "Incorrect API key provided.", "invalid_api_key")
+        raw = await request.read()
+        try:
+            body = json.loads(raw)
+            self.requests.append(body)
+            _validate(body)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            self.refusals.append(str(error) if isinstance(error, ValueError) else f"Malformed request: {error!r}")
+            return _error(400, self.refusals[-1])
+        try:
+            reply = self.script(Conversation(body))
+            if inspect.isawaitable(reply):
+                reply = await reply
+        except Exception as error:
+            request.app.logger.exception("The script failed")
+            return _error(500, f"The script failed: {error!r}")
+        if not isinstance(reply, Fault):
+            return web.json_response(self._completion(_as_turn(reply), body["model"], len(raw)))
+        if reply.body is None:
+            return _error(reply.status, "Scripted fault.")
+        if isinstance(reply.body, str):
+            return web.Response(status=reply.status, text=reply.body)
+        return web.json_response(reply.body, status=reply.status)
+
+    def _completion(self, turn: Turn, model: str, request_size: int) -> Json:
+        message: Json = {"role": "assistant", "content": turn.text, "refusal": None}
+        arguments = [made.args if isinstance(made.args, str) else json.dumps(made.args) for made in turn.calls]
+        if turn.calls:
+            message["tool_calls"] = [
+                {"id": f"call_{next(self._ids)}", "type": "function", "function": {"name": made.tool, "arguments": raw}}
+                for made, raw in zip(turn.calls, arguments, strict=True)
+            ]
+        finish_reason = turn.finish_reason
+        if finish_reason is None:
+            finish_reason = "tool_calls" if turn.calls else "stop"
+        read = 1 + request_size // _CHARACTERS_PER_TOKEN
+        written = 1 + (len(turn.text or "") + sum(map(len, arguments))) // _CHARACTERS_PER_TOKEN
+        return {
+            "id": f"chatcmpl-{next(self._ids)}",
+            "object": "chat.completion",
+            "created": int(time.time()),
+            "model": model,
+            "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
+            "usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written},
+        }
+
+
+def _as_turn(reply: str | Call | Sequence[Call] | Turn) -> Turn:
+    if isinstance(reply, Turn):
+        return reply
+    if isinstance(reply, str):
+        return Turn(reply)
+    return Turn(calls=[reply] if isinstance(reply, Call) else reply)
+
+
+def _validate(body: Json) -> None:
+    if not body["model"] or not body["messages"]:
+        raise ValueError("'model' and 'messages' must not be empty.")
+    if body.get("stream"):
+        raise ValueError("The scripted model does not stream.")
+    if body.get("tools") == []:
+        raise ValueError("Invalid 'tools': empty array. Leave it out instead.")
+    for tool in body.get("tools") or ():
+        _validate_name(tool["function"]["name"])
+    waiting: set[str] = set()
+    for message in body["messages"]:
+        role, calls = message["role"], message.get("tool_calls")
+        if role not in _ROLES:
+            raise ValueError(f"Unknown role {role!r}.")
+        if not isinstance(message.get("content"), str | list) and not calls:
+            raise ValueError(f"A message with role {role!r} needs 'content' as a string or a list of parts.")
+        if role == "tool":
+            if message["tool_call_id"] not in waiting:
+                raise ValueError(f"The result for {message['tool_call_id']!r} answers no call, or answers it twice.")
+            waiting.remove(message["tool_call_id"])
+        elif waiting:
+            break
+        if calls is not None:
+            waiting = _call_ids(role, calls)
+    if waiting:
+        raise ValueError(f"Each tool call needs a result before the next message. Missing: {sorted(waiting)}.")
+
+
+def _call_ids(role: str, calls: list[Json]) -> set[str]:
+    ids = {made["id"] for made in calls}
+    if role != "assistant" or not calls or len(ids) < len(calls):
+        raise ValueError("'tool_calls' must be an assistant's, not empty, and have distinct ids.")
+    for made in calls:
+        _validate_name(made["function"]["name"])
+        if not isinstance(made["function"]["arguments"], str):
+            raise ValueError(f"The 'arguments' of {made['id']!r} must be a string.")
+    return ids
+
+
+def _validate_name(name: str) -> None:
+    if not _TOOL_NAME.fullmatch(name):
+        raise ValueError(f"Invalid tool name {name!r}: it must match {_TOOL_NAME.pattern}.")
+
+
+def _error(status: int, message: str, code: str | None = None) -> web.Response:
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    return web.json_response({"error": {"message": message, "type": kind, "param": None, "code": code}}, status=status)
+
+
+def _text(message: Json) -> str:
+    content = message["content"]
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

@@ -1,0 +1,133 @@
+"""The workspace's things, in the JSON that Slack uses for them."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from bot.demo.workspace import mrkdwn
+from bot.demo.workspace.model import APP, BOT, BOT_USER, DOMAIN, TEAM, Channel, Message, User, View
+from bot.demo.workspace.mrkdwn import Json
+from bot.demo.workspace.state import State
+
+
+def user(state: State, user: User) -> Json:
+    now = datetime.fromtimestamp(state.clock(), ZoneInfo(user.tz))
+    profile = {"real_name": user.name, "display_name": user.name, "team": user.team}
+    if user.email and "users:read.email" in state.scopes:
+        profile["email"] = user.email
+    return {
+        "id": user.id,
+        "team_id": user.team,
+        "name": user.name,
+        "real_name": user.name,
+        "deleted": user.deleted,
+        "tz": user.tz,
+        "tz_label": now.tzname(),
+        "tz_offset": int(offset.total_seconds()) if (offset := now.utcoffset()) else 0,
+        "profile": profile,
+        "is_bot": user.bot,
+        "is_restricted": user.guest,
+        "is_ultra_restricted": False,
+    }
+
+
+def channel(channel: Channel) -> Json:
+    if channel.partner:  # a DM has no name, and does not say that it is private
+        return {"id": channel.id, "is_im": True, "is_archived": False, "user": channel.partner}
+    return {
+        "id": channel.id,
+        "name": channel.name,
+        "is_channel": True,
+        "is_im": False,
+        "is_mpim": False,
+        "is_private": channel.private,
+        "is_archived": False,
+        "is_member": channel.joined,
+        "is_shared": channel.shared,
+        "is_ext_shared": channel.shared,
+        "is_pending_ext_shared": False,
+    }
+
+
+def message(state: State, message: Message, *, metadata: bool = True) -> Json:
+    author = state.users[message.user]
+    typed = [mrkdwn.parse(message.text)] if message.text and not author.bot else []  # a person's client sends both
+    body: Json = {"type": "message", "user": author.id, "team": author.team, "ts": message.ts, "text": message.text}
+    optional: Json = {
+        "bot_id": author.bot and f"B{author.id[1:]}",
+        "blocks": message.blocks or typed,
+        "attachments": message.attachments,
+        "metadata": metadata and message.metadata,
+        "thread_ts": message.thread_ts,
+        "edited": message.edited and {"user": author.id, "ts": message.edited},
+    }
+    if replies := state.timelines.get((message.channel, message.ts)):
+        optional |= {"thread_ts": message.ts, "reply_count": len(replies), "latest_reply": replies[-1].ts}
+    return body | {key: value for key, value in optional.items() if value}
+
+
+def view(state: State, view: View, entered: Json | None = None) -> Json:
+    stack = [other.id for other in state.stacks[view.user]]
+    below = stack[: stack.index(view.id)] if view.id in stack else []
+    return {
+        "private_metadata": "",
+        "callback_id": "",
+        "external_id": "",
+        **view.definition,
+        "id": view.id,
+        "team_id": TEAM,
+        "app_id": APP,
+        "bot_id": BOT,
+        "hash": view.hash,
+        "state": entered or {"values": {}},
+        "root_view_id": below[0] if below else view.id,
+        "previous_view_id": below[-1] if below else None,
+    }
+
+
+def event(state: State, event: Json) -> Json:
+    return {
+        "type": "event_callback",
+        "team_id": TEAM,
+        "api_app_id": APP,
+        "event_id": state.new_id("Ev"),
+        "event_time": int(state.clock()),
+        "is_ext_shared_channel": state.channels[event["channel"]].shared,
+        "authorizations": [
+            {
+                "enterprise_id": None,
+                "team_id": TEAM,
+                "user_id": BOT_USER,
+                "is_bot": True,
+                "is_enterprise_install": False,
+            }
+        ],
+        "event": event,
+    }
+
+
+def events(state: State, current: Message, previous: Message | None = None) -> list[Json]:
+    """What the app hears of a new message or, given its `previous` state, of an edit."""
+    where = state.channels[current.channel]
+    if not where.joined:
+        return []
+    body = message(state, current)
+    ts = current.edited or current.ts
+    common = {"channel": where.id, "event_ts": ts}
+    heard = []
+    if f"<@{BOT_USER}>" in current.text and current.user != BOT_USER and not where.partner:
+        heard.append(body | common | {"type": "app_mention"})
+    if previous:
+        change = {"subtype": "message_changed", "message": body, "previous_message": message(state, previous)}
+        body = {"type": "message", "hidden": True, "ts": ts, **change}
+    heard.append(body | common | {"channel_type": where.kind})
+    return [event(state, each) for each in heard]
+
+
+def interaction(kind: str, user: User, **rest: object) -> Json:
+    return {
+        "type": kind,
+        "team": {"id": TEAM, "domain": DOMAIN},
+        "user": {"id": user.id, "name": user.name, "team_id": user.team},
+        "is_enterprise_install": False,
+        **rest,
+    }

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bot.demo.workspace import blockkit
 from bot.slack import inert
 from bot.slack.markdown import to_messages
 
@@ -34,6 +35,7 @@ def render(markdown):
     """The messages, after checking what must hold for any input."""
     messages = to_messages(markdown, HOSTS)
     for blocks in messages:
+        blockkit.message_blocks(blocks)
         assert 1 <= len(blocks) <= 40
         assert len(text_of(blocks)) <= 8000
         assert len(of_type(blocks, "table")) <= 1
@@ -140,6 +142,10 @@ def test_numbering_carries_on_after_a_nested_list_and_code():
         (None, None, None, "e"),
         ("ordered", 0, 5, "f\ng"),
     ]
+
+
+def test_a_number_too_large_for_a_list_is_kept_as_text():
+    assert text_of(render("20270102. a date")) == "20270102. a date"
 
 
 def test_a_quote_keeps_its_bar_beside_a_list():

@@ -23,6 +23,7 @@ MAX_BLOCKS = 40  # Below Slack's limits, as is the next, to leave room for a rec
 MAX_CHARACTERS = 8000
 _MAX_PIECE = 4000
 _MAX_URL = 1500
+_MAX_NUMBER = 10**6
 _MAX_ROWS, _MAX_COLUMNS, _MAX_INDENT, _MAX_NESTING = 100, 20, 8, 40
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike"}
 _BARE_URL = re.compile(r"(https?://[^\s<>\"]*[\w/=])", re.IGNORECASE)
@@ -107,17 +108,15 @@ def _blocks(markdown: str, hosts: Sequence[str]) -> Iterator[tuple[Block, int]]:
             case "bullet_list_close" | "ordered_list_close":
                 numbers.pop()
             case "list_item_open":
-                options: Block = {"style": "bullet", "indent": min(len(numbers) - 1, _MAX_INDENT), **border}
-                if number := numbers[-1]:
-                    options |= {"style": "ordered", "offset": number - 1}
-                    numbers[-1] = number + 1
-                paragraphs.append(item := _Paragraph("list", [], options))
+                item = _item(numbers[-1], {"indent": min(len(numbers) - 1, _MAX_INDENT), **border})
+                paragraphs.append(item)
+                numbers[-1] = numbers[-1] and numbers[-1] + 1
             case "list_item_close":
                 item = None
             case "inline" if (parent := tokens[index - 1].type) in ("paragraph_open", "heading_open"):
                 spans = _spans(token.content, hosts, bold=parent == "heading_open")
                 if paragraphs and paragraphs[-1] is item:
-                    item.spans += [_Span("\n"), *spans] if item.spans else spans
+                    item.spans += spans if tokens[index - 2].type == "list_item_open" else [_Span("\n"), *spans]
                 else:
                     paragraphs.append(_Paragraph("quote" if quotes else "section", spans))
             case "fence" | "code_block":
@@ -132,6 +131,12 @@ def _blocks(markdown: str, hosts: Sequence[str]) -> Iterator[tuple[Block, int]]:
         if token.level == 0 and token.nesting <= 0:
             yield from _rich_text(paragraphs, hosts)
             paragraphs = []
+
+
+def _item(number: int | None, options: Block) -> _Paragraph:
+    if number and number <= _MAX_NUMBER:
+        return _Paragraph("list", [], {"style": "ordered", "offset": number - 1, **options})
+    return _Paragraph("list", [_Span(f"{number}. ")] if number else [], {"style": "bullet", **options})
 
 
 def _spans(source: str, hosts: Sequence[str], *, bold: bool = False) -> list[_Span]:

@@ -1,0 +1,50 @@
+# The configuration behind `foureyes demo`. Relative paths start at this file; the tools are in tools.d.
+model: {name: scripted}
+
+connections:
+  shop:
+    url: "${SHOP_URL}"
+    environment: prod  # Shown on every card.
+    headers: {Authorization: "Bearer ${SHOP_TOKEN}"}
+
+roles:  # User ids, user-group ids or e-mail addresses.
+  approvers: [S0APPROVERS]
+  oncall: [U0ONCALL]
+
+approvals:
+  approvers: [approvers]
+  expires: 15m
+  channel: C0APPROVALS  # For cards that approvers could not otherwise see, such as those from a DM.
+
+takeover: {roles: [oncall]}
+
+channels:  # Unlisted channels get no tools.
+  C0OPS:
+    tools: &everything
+      # A glob matches only readonly tools, so each write is named.
+      - "get_*"
+      - "list_*"
+      - search_logs
+      - rollback_deploy
+      - scale_service
+      - restart_service
+      - refund_order
+      - credit_customer
+      - create_ticket
+      - close_ticket
+      - email_customer
+      - send_message
+      - transfer_to_human
+  dm:
+    tools: *everything
+
+messages:
+  recipients: [C0STATUS, "*@example.com"]
+
+digest: {channel: C0AUDIT}
+
+rules:  # A rule can only raise the sign-off: auto < confirm < single < dual < deny.
+  - name: large-refund
+    tool: refund_order
+    when: 'total("amount", "24h") > 500'
+    require: dual

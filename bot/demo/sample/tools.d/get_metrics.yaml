@@ -1,0 +1,18 @@
+name: get_metrics
+description: >-
+  Get a service's error rate (percent of requests) and p95 latency: now, at their worst, and when errors were high.
+  Use it to size a problem and to verify a fix. It does not say why: use search_logs.
+group: services
+risk_level: readonly
+adapter: http
+connection: shop
+method: GET
+endpoint: /services/{service}/metrics
+parameters:
+  - name: service
+    type: string
+    required: true
+    pattern: "^[a-z][a-z0-9-]*$"
+    description: A name from list_services
+    examples: [checkout]
+  - {name: minutes, type: integer, minimum: 1, maximum: 1440, default: 30, description: How far back to look}

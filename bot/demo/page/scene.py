@@ -1,0 +1,58 @@
+"""What the browser is told. It gets everyone's view at once, so that switching person needs no round trip."""
+
+from itertools import chain
+from typing import Any, NamedTuple
+
+from bot.demo.workspace import Message, Workspace, mrkdwn
+from bot.demo.workspace.mrkdwn import Json
+
+
+class Persona(NamedTuple):
+    user_id: str
+    role_label: str
+
+
+def scene(workspace: Workspace, people: list[Persona]) -> Json:
+    ids = [person.user_id for person in people]
+    channels = {id: channel for id, channel in workspace.channels.items() if not channel.members.isdisjoint(ids)}
+    messages = chain(workspace.posted.values(), *(workspace.ephemerals(id) for id in ids))
+    return {
+        "url": workspace.url,
+        "bot": workspace.bot_user,
+        "connected": workspace.connected,
+        "names": {id: workspace.name(id) for id in chain(workspace.users, workspace.groups, workspace.channels)},
+        "apps": [user.id for user in workspace.users.values() if user.bot],
+        "people": [{"id": id, "role": role, "zone": workspace.users[id].tz} for id, role in people],
+        "channels": [
+            {"id": c.id, "kind": c.kind, "shared": c.shared, "members": sorted(c.members)} for c in channels.values()
+        ],
+        "messages": [_message(m) for m in sorted(messages, key=lambda m: m.ts) if m.channel in channels],
+        "modals": {
+            id: [{**_parsed(view.definition), "id": view.id, "hash": view.hash} for view in workspace.stacks[id]]
+            for id in ids
+        },
+    }
+
+
+def _message(message: Message) -> Json:
+    return {
+        "channel": message.channel,
+        "ts": message.ts,
+        "thread": message.thread_ts,
+        "user": message.user,
+        "only": message.visible_to,
+        "version": message.versions,
+        "blocks": _parsed(message.shown),
+    }
+
+
+def _parsed(value: Any) -> Any:
+    """The same JSON with rich text in place of mrkdwn, which saves the browser a parser of its own."""
+    match value:
+        case {"type": "mrkdwn", "text": text}:
+            return mrkdwn.parse(text)
+        case dict():
+            return {key: _parsed(child) for key, child in value.items()}
+        case list():
+            return [_parsed(child) for child in value]
+    return value

@@ -1,0 +1,77 @@
+// Draws the whole page from the store, whenever the store changes.
+
+import { blocks } from "./blocks.js";
+import { $, h, reconcile } from "./dom.js";
+import { renderFrame } from "./frame.js";
+import { renderModal } from "./modal.js";
+import { toast } from "./overlays.js";
+import { Pane } from "./pane.js";
+import { connect, messagesIn, myChannels, name, store, title, update } from "./store.js";
+
+const channelPane = new Pane($("#channel"));
+const threadPane = new Pane($("#thread"));
+let newest = null; // the ts of the last message that has been drawn
+
+function render() {
+  const channel = myChannels().find(({ id }) => id === store.channel);
+  if (!channel) return update({ channel: myChannels()[0].id, thread: null });
+  const messages = messagesIn(channel.id);
+  if (store.started && messages.some(({ thread }) => thread === store.started)) {
+    return update({ thread: store.started, started: null });
+  }
+  document.body.classList.toggle("threaded", Boolean(store.thread));
+  $("#thread").hidden = !store.thread;
+  renderFrame();
+  renderChannel(channel, messages);
+  renderThread(channel, messages);
+  renderModal();
+  announceHiddenAnswers();
+}
+
+function renderChannel(channel, messages) {
+  const { scene } = store;
+  const home = channel.id === scene.home;
+  const direct = channel.kind === "im";
+  const about = [
+    channel.kind === "group" && "Private",
+    channel.shared && "Shared",
+    `${channel.members.length} members`,
+  ];
+  $("#channel h2").textContent = title(channel);
+  $("#channel .about").textContent = direct ? "Direct message" : about.filter(Boolean).join(" · ");
+  $("#welcome").hidden = !home;
+  $("#empty").hidden = home || messages.length > 0;
+  channelPane.input.placeholder = `Message ${title(channel)} as ${name(store.user)}`;
+
+  const chip = (text) => h("button", { onclick: () => channelPane.send(`@${name(scene.bot)} ${text}`) }, text);
+  reconcile($("#suggestions"), home || direct ? scene.suggestions : [], String, chip);
+
+  const threads = Map.groupBy(messages, ({ thread }) => thread);
+  channelPane.show({ channel: channel.id }, threads.get(null) ?? [], ({ ts }) => threads.get(ts) ?? []);
+  for (const article of channelPane.log.children) article.classList.toggle("open", article.dataset.ts === store.thread);
+}
+
+function renderThread(channel, messages) {
+  const inThread = messages.filter(({ ts, thread }) => store.thread && [ts, thread].includes(store.thread));
+  $("#thread .about").textContent = title(channel);
+  threadPane.show({ channel: channel.id, thread: store.thread }, inThread);
+}
+
+/** A private answer to a click may land in a pane that is closed or scrolled away, and look like no answer at all. */
+function announceHiddenAnswers() {
+  const { messages } = store.scene;
+  const answer = messages.findLast(({ only, ts }) => only === store.user && newest !== null && ts > newest);
+  newest = messages.at(-1)?.ts ?? "";
+  if (!answer) return;
+  if (inSight($(`[data-ts="${answer.ts}"]`)) && !$("dialog[open]")) return;
+  toast(h("small", {}, "Only visible to you"), blocks(answer.blocks, { channel: answer.channel, ts: answer.ts }));
+}
+
+function inSight(article) {
+  if (!article?.offsetHeight) return false;
+  return article.getBoundingClientRect().top + 40 < article.closest(".scroll").getBoundingClientRect().bottom;
+}
+
+$("#close-thread").addEventListener("click", () => update({ thread: null }));
+addEventListener("store", render);
+connect();

@@ -1,0 +1,117 @@
+"""Emergency control: who may stop, take over, freeze and hand back. None of it needs the model."""
+
+from collections.abc import Sequence
+
+from pydantic_core import to_json
+
+from approvals import holds, plans
+from approvals.gate import Gate
+from approvals.roles import Roles, Unreachable
+from memory import journal, runs
+from memory.database import Reader, Tx
+from memory.schema import Hold, Json, Run
+from memory.settings import Refusal, suggest
+from memory.transcript import Call
+
+REMEMBERED = 7 * 86400
+
+
+class Control:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._db = gate.db
+
+    async def _brake(self, user: str) -> str:
+        """Require on-call, and give their name."""
+        try:
+            await (roles := self._gate.roles()).require_on_call(user)
+        except Unreachable:  # A brake must work while Slack's API does not, so what was last known will do.
+            await (roles := self._gate.roles(REMEMBERED)).require_on_call(user)
+        except Refusal:  # They may have come on call this minute.
+            await (roles := self._gate.roles(0)).require_on_call(user)
+        return (await roles.person(user)).name
+
+    async def _has_a_say(self, run: Run, user: str, roles: Roles) -> bool:
+        if user == run.requester:
+            return True
+        access, place = self._gate.policy.access, await roles.place(run.channel)
+        named = [*access.takeover.roles, *access.approvals.approvers, *self._gate.policy.channel(place.key).approvers]
+        cards = await self._db.read(plans.of_run, run.id)
+        return await roles.holds(
+            user, named + [name for card in cards for names in card.plan.approvers for name in names]
+        )
+
+    async def stop(self, found: Sequence[Run], user: str) -> None:
+        if not (live := [run for run in found if run.state in runs.LIVE]):
+            raise Refusal("Nothing is running here.")
+        roles = self._gate.roles()
+        if not (mine := [run for run in live if await self._has_a_say(run, user, roles)]):
+            raise Refusal("Only the requester, an approver or on-call can stop this.")
+        if not any(await self._db.write(lambda tx: [holds.stop(tx, run.id, user) for run in mine])):
+            raise Refusal("That run had just ended.")
+
+    async def carry_on(self, id: str, seq: int, user: str) -> None:
+        """Continue a paused run. It acts on its requester's authority, so only they can."""
+        await self._gate.roles().require_member(user)
+
+        def apply(tx: Tx) -> None:
+            run = _paused(tx, id, seq)
+            if user != run.requester:
+                raise Refusal("Only the person who asked can continue this.")
+            runs.carry_on(tx, run, user, another_round=journal.entry(tx, seq).facts["cause"] == "limit")
+
+        await self._db.write(apply)
+
+    async def hand_off(self, id: str, seq: int, user: str) -> None:
+        if not await self._has_a_say(await self._db.read(Reader.get, Run, id), user, self._gate.roles()):
+            raise Refusal("Only the requester, an approver or on-call can hand this off.")
+        await self._db.write(
+            lambda tx: runs.hand_off(tx, _paused(tx, id, seq), user, journal.entry(tx, seq).payload["reason"])
+        )
+
+    async def take_over(self, channel: str, thread: str, user: str, reason: str = "") -> Hold:
+        name = await self._brake(user)
+        return await self._db.write(holds.take_over, channel, thread, user, name, self._db.redactor.mask(reason))
+
+    async def hand_to(self, id: str, user: str, holder: str) -> None:
+        roles = self._gate.roles(0)
+        await roles.require_on_call(user)
+        person = await roles.person(holder)
+        if not await roles.on_call(holder):
+            raise Refusal(f"{person.name} is not on call, so cannot hold a thread.")
+        await self._db.write(holds.hand_to, id, user, holder, person.name)
+
+    async def lift(self, id: str, user: str, note: str = "") -> Hold:
+        """Hand a thread back, or end a freeze. Anyone on call can, as the holder may have gone to bed."""
+        await self._gate.roles(0).require_on_call(user)
+        return await self._db.write(holds.lift, id, user, self._db.redactor.mask(note))
+
+    async def freeze(self, user: str, channel: str, tool: str, reason: str, announce: list[str]) -> Hold:
+        name = await self._brake(user)
+        writes = [each.name for each in self._gate.policy.tools.values() if each.writes]
+        if tool and tool not in writes:
+            raise Refusal(f"{tool} is not a tool that writes, so nothing was frozen. {suggest(tool, writes)}")
+        return await self._db.write(holds.freeze, channel, tool, user, name, self._db.redactor.mask(reason), announce)
+
+    async def holding(self, id: str, user: str) -> Hold:
+        hold = await self._db.read(lambda db: db.get(Hold, id))
+        if hold.lifted is not None or hold.holder != user:
+            raise Refusal("Only the person who holds this thread can run tools in it by hand.")
+        return hold
+
+    async def run_by_hand(self, id: str, user: str, token: str, tool: str, args: Json) -> None:
+        """Start a run that makes one call, through the same gate. `token` makes a repeated submission harmless."""
+        hold = await self.holding(id, user)
+        call = Call("call00000", tool, to_json(args).decode())
+        self._gate.validate(self._gate.policy, await self._gate.roles().place(hold.channel), call)
+        await self._db.write(
+            runs.start, "hand", hold.channel, hold.thread, f"hand:{token}", user, f"Run {tool} by hand", [call]
+        )
+
+
+def _paused(db: Reader, id: str, seq: int) -> Run:
+    run = db.get(Run, id)
+    pauses = [entry.seq for entry in journal.of_run(db, id) if entry.kind == "run.paused"]
+    if run.state != "paused" or pauses[-1] != seq:
+        raise Refusal("That run has moved on since.")
+    return run

@@ -1,0 +1,150 @@
+"""Faults in a policy that can be seen without running it."""
+
+import re
+from collections.abc import Iterator
+
+from approvals.policy import SIGNATURES, Policy, matches, strictest, whitelists
+from approvals.roles import Roles
+from approvals.settings import Rule
+from memory.schema import Signoff
+from memory.settings import Misfit, seconds, suggest
+from tools.adapters.builtin import TRANSFER
+from tools.spec import Tool
+
+FIELDS = {"requester": ["id", "name", "email", "roles"], "channel": ["id", "name", "private", "shared", "dm"]}
+QUOTED = r"""(?:"[^"]*"|'[^']*')"""
+Path = tuple[str | int, ...]
+
+
+def refuse_faults(policy: Policy) -> None:
+    """Raise the first fault that makes a configuration unfit to load."""
+    access, tools = policy.access, policy.tools
+    for key, channel in access.channels.items():
+        for index, pattern in enumerate(channel.tools):
+            if not any(whitelists(pattern, tool) for tool in tools.values()):
+                writes = [name for name, tool in tools.items() if matches(pattern, tool)]
+                hint = (
+                    f"Patterns match only reads. Name each write: {', '.join(writes)}."
+                    if writes
+                    else suggest(pattern, tools)
+                )
+                raise Misfit(f"{pattern} matches no tool. {hint}", "channels", key, "tools", index)
+    for index, rule in enumerate(access.rules):
+        for at, pattern in enumerate(rule.tool):
+            if not any(matches(pattern, tool) for tool in tools.values()):
+                raise Misfit(f"{pattern} matches no tool. {suggest(pattern, tools)}", "rules", index, "tool", at)
+        if problem := next(_misspelt(policy, rule, [tools[name] for name in policy.covered[index]]), None):
+            raise Misfit(problem, "rules", index, "when")
+    for index, names in enumerate(access.prohibited):
+        for at, name in enumerate(names):
+            if name not in tools:
+                raise Misfit(f"There is no tool {name}. {suggest(name, tools)}", "prohibited", index, at)
+        for key in access.channels:
+            if set(names) <= set(policy.whitelist(key)):
+                raise Misfit(
+                    f"{' with '.join(names)} is a prohibited combination. Remove one.", "channels", key, "tools"
+                )
+    for path, tool, signoff, lists in quorums(policy):
+        groups = [access.expand(names) for names in lists]
+        # Who is in a user group, or behind an address, only Slack knows.
+        sizes = [len(group) for group in groups if all(each[0] != "S" for each in group)]
+        if plain := [group for group in groups if all(each[0] in "UW" for each in group)]:
+            sizes.append(len(frozenset.intersection(*plain)))
+        if not lists:
+            raise Misfit(
+                f"{tool} needs {signoff} sign-off, but nobody is named to give it. Set approvals.approvers.", *path
+            )
+        if min(sizes, default=2) < SIGNATURES[signoff]:
+            raise Misfit(_too_few(tool, signoff, lists, min(sizes)), *path)
+
+
+def _misspelt(policy: Policy, rule: Rule, tools: list[Tool]) -> Iterator[str]:
+    """CEL finds these only when the rule runs, and under `has` or `in` not even then."""
+    known = FIELDS | {"args": [name for tool in tools for name in tool.properties]}
+    used = re.findall(r"(?<![\w.])(args|requester|channel)\.(\w+)\b(?!\()", re.sub(QUOTED, '""', rule.when))
+    for field, window in re.findall(rf"total\(\s*({QUOTED})\s*,\s*({QUOTED})", rule.when):
+        used.append(("args", field[1:-1]))
+        try:
+            seconds(window[1:-1])
+        except ValueError as error:
+            yield str(error)
+    for variable, name in used:
+        if name not in known[variable]:
+            yield f"There is no {variable}.{name}. {suggest(name, known[variable])}"
+    for role in re.findall(rf"({QUOTED})\s+in\s+requester\.roles", rule.when):
+        if role[1:-1] not in policy.access.roles:
+            yield f"There is no role {role}. {suggest(role[1:-1], policy.access.roles)}"
+
+
+def quorums(policy: Policy) -> Iterator[tuple[Path, str, Signoff, list[list[str]]]]:
+    """Each different quorum that a call can need: where it is set, a tool that needs it, its level and its approvers."""
+    seen = set()
+    for key in policy.access.channels:
+        for tool in policy.whitelist(key).values():
+            for rule in (None, *policy.rules(tool.name)):
+                signoff = strictest([policy.default(tool), rule.require if rule else "auto"])
+                lists = policy.approvers(tool, key, [rule] if rule else [])
+                if signoff in ("single", "dual") and (quorum := (signoff, str(lists))) not in seen:
+                    seen.add(quorum)
+                    path = ("rules", policy.access.rules.index(rule)) if rule else ("channels", key, "tools")
+                    yield path, tool.name, signoff, lists
+
+
+def _too_few(tool: str, signoff: Signoff, lists: list[list[str]], found: int) -> str:
+    who = " who are also ".join(" or ".join(names) for names in lists)
+    return (
+        f"{tool} needs {SIGNATURES[signoff]} of {who}, but {'only 1' if found else 'nobody'} can sign. Add approvers."
+    )
+
+
+async def unreachable_quorums(policy: Policy, roles: Roles) -> list[str]:
+    """The same question as at load, put to Slack: groups are opened, and guests and leavers do not count."""
+    problems = []
+    for _, tool, signoff, lists in quorums(policy):
+        if (found := len(await roles.eligible(lists, SIGNATURES[signoff]))) < SIGNATURES[signoff]:
+            problems.append(_too_few(tool, signoff, lists, found))
+    return problems
+
+
+def warnings(policy: Policy) -> Iterator[str]:
+    """What is allowed, but probably not meant."""
+    access = policy.access
+    listed = {name for key in access.channels for name in policy.whitelist(key)}
+    for index, (rule, names) in enumerate(zip(access.rules, policy.covered, strict=True)):
+        tools = [policy.tools[name] for name in names if name in listed]
+        if not tools:
+            yield f"Rule {rule.name} is dead: no channel has a tool that it covers."
+        elif rule.when.strip() == "false":
+            yield f"Rule {rule.name} is dead: its condition is never true."
+        elif not rule.approvers and not rule.requesters and all(_covered(policy, tool, rule, index) for tool in tools):
+            yield f"Rule {rule.name} is dead: every call that it matches needs {rule.require} or more anyway."
+        for name in set(re.findall(r"\bargs\.(\w+)\b(?!\()", rule.when)) if "has(" not in rule.when else ():
+            if lacking := [
+                t.name for t in tools if name not in t.required and "default" not in t.properties.get(name, {})
+            ]:
+                yield f"Rule {rule.name} denies any {lacking[0]} call without {name}. Start it with has(args.{name}) &&."
+    for key in access.channels:
+        tools_here = policy.whitelist(key)
+        for tool in tools_here.values():
+            for other in (*tool.requires, *([tool.undo.tool] if tool.undo else [])):
+                if other not in tools_here:
+                    yield f"{tool.name} relies on {other}, which {key} does not list."
+    messages = any(policy.tools[name].message for name in listed)
+    if messages and not access.messages.recipients:
+        yield "A tool sends messages, but messages.recipients allows nobody."
+    if not access.takeover.roles and (TRANSFER in listed or any(policy.tools[name].writes for name in listed)):
+        yield "Nobody can take over or freeze from Slack. Set takeover.roles."
+
+
+def _covered(policy: Policy, tool: Tool, rule: Rule, index: int) -> bool:
+    """Whether the tool's own default, or a rule that fires whenever this one does, asks as much."""
+    earlier = policy.access.rules[:index]
+    levels = [
+        other.require
+        for other in policy.rules(tool.name)
+        if other is not rule
+        and other.when in ("true", rule.when)
+        and (other in earlier or (other.when, other.require) != (rule.when, rule.require))
+    ]
+    floor = strictest([policy.default(tool), *levels])
+    return strictest([floor, rule.require]) == floor

@@ -1,0 +1,177 @@
+"""Which tools a channel has, and what sign-off a call needs. Pure: it reads neither Slack nor the database."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
+from typing import get_args
+
+from approvals.roles import Person, Place
+from approvals.settings import CONDITIONS, Access, Channel, Rule
+from memory.journal import fingerprint
+from memory.schema import Json, Signoff
+from tools.expressions import Undecided
+from tools.registry import Registry
+from tools.spec import Tool
+
+LEVELS: tuple[Signoff, ...] = get_args(Signoff)
+DEFAULTS: dict[str, Signoff] = {"readonly": "auto", "low": "confirm", "medium": "single", "high": "dual"}
+SIGNATURES = {"auto": 0, "confirm": 1, "single": 1, "dual": 2}
+Totals = Callable[[Sequence[str], str, str], float]  # (tools, field, window)
+
+
+def strictest(levels: Iterable[Signoff]) -> Signoff:
+    return max(levels, key=LEVELS.index)
+
+
+def matches(pattern: str, tool: Tool) -> bool:
+    if pattern.lower().startswith("group:"):
+        return (tool.group or "").lower() == pattern[6:].strip().lower()
+    return fnmatchcase(tool.name.lower(), pattern.lower())
+
+
+def whitelists(pattern: str, tool: Tool) -> bool:
+    """A write must be named in full, so that a new file can never hand one to a channel."""
+    return pattern.lower() == tool.name.lower() or (not tool.writes and matches(pattern, tool))
+
+
+@dataclass(frozen=True, slots=True)
+class Asker:
+    person: Person
+    place: Place
+    roles: list[str] = field(default_factory=list)  # Looked up only if some rule reads them.
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    signoff: Signoff
+    approvers: list[list[str]]  # A signer must be in every list.
+    requesters: list[list[str]]  # And so must the requester, in these.
+    why: list[str]
+
+    @staticmethod
+    def together(decisions: Sequence["Decision"]) -> "Decision":
+        signoff = strictest(each.signoff for each in decisions)
+        return Decision(
+            signoff,
+            _distinct(names for each in decisions for names in each.approvers),
+            _distinct(names for each in decisions for names in each.requesters),
+            list(dict.fromkeys(why for each in decisions if each.signoff == signoff for why in each.why)),
+        )
+
+    def met_by(self, signoff: Signoff, approvers: list[list[str]]) -> bool:
+        return strictest([signoff, self.signoff]) == signoff and all(names in approvers for names in self.approvers)
+
+
+def _distinct(lists: Iterable[list[str]]) -> list[list[str]]:
+    return [list(names) for names in dict.fromkeys(tuple(names) for names in lists if names)]
+
+
+class Policy:
+    def __init__(self, access: Access, tools: Registry) -> None:
+        self.access = access
+        self.tools = tools
+        self.reads_roles = any("roles" in rule.when for rule in access.rules)
+        self.covered = [
+            [name for name, tool in tools.items() if any(matches(p, tool) for p in rule.tool)] for rule in access.rules
+        ]
+        self._rules: dict[str, list[tuple[Rule, list[str]]]] = {name: [] for name in tools}
+        for rule, names in zip(access.rules, self.covered, strict=True):
+            for name in names:
+                self._rules[name].append((rule, names))
+        self._whitelists: dict[str, Registry] = {"": {name: tool for name, tool in tools.items() if not tool.writes}}
+        self._terms: dict[tuple[str, str], str] = {}
+
+    @cached_property
+    def version(self) -> str:
+        tools = {name: tool.fingerprint for name, tool in self.tools.items()}
+        return fingerprint(self.access.model_dump(mode="json", include=set(Access.model_fields)), tools)[:12]
+
+    def channel(self, key: str) -> Channel:
+        return self.access.channels.get(key, _UNLISTED)
+
+    def rules(self, tool: str) -> list[Rule]:
+        return [rule for rule, _ in self._rules[tool]]
+
+    def whitelist(self, key: str) -> Registry:
+        """A channel's tools. The terminal, whose key is empty, has every read."""
+        if key not in self._whitelists:
+            patterns = self.channel(key).tools
+            self._whitelists[key] = {
+                n: tool for n, tool in self.tools.items() if any(whitelists(p, tool) for p in patterns)
+            }
+        return self._whitelists[key]
+
+    def terms(self, name: str, key: str) -> str:
+        """What a signature agrees to beside the arguments. It changes with the tool, or with the policy over it."""
+        if (name, key) not in self._terms:
+            if (tool := self.whitelist(key).get(name)) is None:
+                return ""
+            approvals = self.access.approvals
+            self._terms[name, key] = fingerprint(
+                tool.fingerprint,
+                tool.check and self.tools[tool.check.tool].fingerprint,
+                [rule.model_dump(exclude={"name", "reason"}) for rule in self.rules(name)],
+                self.approvers(tool, key, ()),
+                approvals.requester_counts,
+            )
+        return self._terms[name, key]
+
+    def default(self, tool: Tool) -> Signoff:
+        return tool.signoff or DEFAULTS[tool.risk_level]
+
+    def approvers(self, tool: Tool, key: str, rules: Iterable[Rule]) -> list[list[str]]:
+        named = _distinct([tool.approvers, self.channel(key).approvers, *(rule.approvers for rule in rules)])
+        return named or _distinct([self.access.approvals.approvers])
+
+    def decide(
+        self, tool: Tool, args: Json, asker: Asker, totals: Totals, floor: tuple[Signoff, str] = ("auto", "")
+    ) -> Decision:
+        """Rate one call. `floor` is a further least sign-off and its reason, such as a message's audience."""
+        levels = [(self.default(tool), "its tool says so" if tool.signoff else f"{tool.risk_level} risk"), floor]
+        applied = []
+        for rule, verdict in self.evaluate(tool, args, asker, totals):
+            if isinstance(verdict, Undecided):
+                levels.append(("deny", f"rule {rule.name} could not be evaluated ({verdict})"))
+            elif verdict:
+                applied.append(rule)
+                levels.append((rule.require, f"rule {rule.name}" + (f" ({rule.reason})" if rule.reason else "")))
+        signoff = strictest(level for level, _ in levels)
+        why = [reason for level, reason in levels if level == signoff and reason]
+        if signoff == "confirm" and asker.person.operator:
+            signoff, why = "single", ["there is no person to confirm"]
+        key = asker.place.key
+        return Decision(
+            signoff,
+            self.approvers(tool, key, applied) if signoff in ("single", "dual") else [],
+            _distinct([tool.requesters, self.channel(key).requesters, *(rule.requesters for rule in applied)]),
+            why,
+        )
+
+    def evaluate(self, tool: Tool, args: Json, asker: Asker, totals: Totals) -> list[tuple[Rule, bool | Undecided]]:
+        verdicts: list[tuple[Rule, bool | Undecided]] = []
+        if not (rules := self._rules[tool.name]):
+            return verdicts
+        person, place, scope = asker.person, asker.place, list[str]()
+        bound = CONDITIONS.bind(
+            partial(totals, scope),
+            args=args,
+            requester={"id": person.id, "name": person.name, "email": person.email, "roles": asker.roles},
+            channel={
+                "id": place.id,
+                "name": place.name,
+                "private": place.private,
+                "shared": place.shared,
+                "dm": place.dm,
+            },
+        )
+        for rule, names in rules:
+            scope[:] = names  # A rule's totals run over all the tools that it covers.
+            try:
+                verdicts.append((rule, CONDITIONS.holds(rule.when, bound)))
+            except Undecided as why:
+                verdicts.append((rule, why))
+        return verdicts
+
+
+_UNLISTED = Channel()

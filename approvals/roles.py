@@ -1,0 +1,137 @@
+"""Who people are, and whether they hold a role."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from approvals.settings import DM, Access
+from memory.settings import Refusal
+
+OPERATOR = "cli:"  # The start of a requester's id when the command line asked.
+RECENT = 60.0  # Seconds for which a look-up may be reused to hear a request. Signing and writing read afresh.
+
+
+@dataclass(frozen=True, slots=True)
+class Person:
+    id: str
+    name: str
+    email: str = ""
+    tz: str = "UTC"
+    barred: str = ""  # Why they hold no role, such as "a guest". Empty for a full member.
+
+    @property
+    def operator(self) -> bool:
+        return self.id.startswith(OPERATOR)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    id: str
+    name: str = ""
+    private: bool = False
+    shared: bool = False  # With another organisation.
+    dm: bool = False
+    size: int = 0
+    joined: bool = True
+
+    @property
+    def key(self) -> str:
+        """Its name under `channels`."""
+        return DM if self.dm else self.id
+
+
+TERMINAL = Place("", private=True)
+
+
+class Unreachable(Refusal):
+    """The directory did not answer. It may next time."""
+
+
+class Directory(Protocol):
+    async def person(self, id: str, max_age: float) -> Person: ...
+    async def group(self, id: str, max_age: float) -> frozenset[str]: ...
+    async def by_email(self, email: str) -> str | None: ...
+    async def place(self, id: str, max_age: float) -> Place: ...
+    async def members(self, channel: str) -> frozenset[str]: ...
+
+
+class Roles:
+    """One view of who is who. Everything that it looks up is at most `max_age` old, and is looked up once."""
+
+    def __init__(self, access: Access, directory: Directory, max_age: float = RECENT) -> None:
+        self._access = access
+        self._directory = directory
+        self._max_age = max_age
+        self._people: dict[str, Person] = {}
+        self._groups: dict[str, frozenset[str]] = {}
+
+    async def person(self, id: str) -> Person:
+        if id.startswith(OPERATOR):
+            return Person(id, id.removeprefix(OPERATOR))
+        if id not in self._people:
+            self._people[id] = await self._directory.person(id, self._max_age)
+        return self._people[id]
+
+    async def place(self, id: str) -> Place:
+        return await self._directory.place(id, self._max_age) if id else TERMINAL
+
+    async def holds(self, user: str, names: Sequence[str]) -> bool:
+        person, principals = await self.person(user), self._access.expand(names)
+        if person.barred:
+            return False
+        if user in principals or person.email.lower() in principals:
+            return True
+        return any(user in group for group in await self._groups_among(principals))
+
+    async def holds_each(self, user: str, lists: Sequence[Sequence[str]]) -> bool:
+        return bool(lists) and all([await self.holds(user, names) for names in lists])
+
+    async def held_by(self, user: str) -> list[str]:
+        return [role for role in self._access.roles if await self.holds(user, [role])]
+
+    async def on_call(self, user: str) -> bool:
+        return await self.holds(user, self._access.takeover.roles)
+
+    async def require_member(self, user: str) -> Person:
+        if (person := await self.person(user)).barred:
+            raise Refusal(f"Only full members of this workspace can do that, and this account is {person.barred}.")
+        return person
+
+    async def require_on_call(self, user: str) -> None:
+        if user.startswith(OPERATOR):
+            return
+        await self.require_member(user)
+        if not await self.on_call(user):
+            roles = self._access.takeover.roles
+            raise Refusal(f"Only on-call ({', '.join(roles) or 'nobody, until takeover.roles is set'}) can do that.")
+
+    async def eligible(
+        self,
+        lists: Sequence[Sequence[str]],
+        enough: int,
+        without: Collection[str] = (),
+        among: Collection[str] | None = None,
+    ) -> list[str]:
+        """Up to `enough` full members who are in every list."""
+        ids = [await self._ids(names) for names in lists]
+        found = []
+        for user in sorted(frozenset.intersection(*ids) if ids else ()):
+            if user not in without and (among is None or user in among) and not (await self.person(user)).barred:
+                found.append(user)
+                if len(found) == enough:
+                    break
+        return found
+
+    async def _ids(self, names: Sequence[str]) -> frozenset[str]:
+        principals = self._access.expand(names)
+        mailed = [await self._directory.by_email(each) for each in principals if "@" in each]
+        users = [each for each in principals if each[0] in "UW"]
+        return frozenset(filter(None, users + mailed)).union(*await self._groups_among(principals))
+
+    async def _groups_among(self, principals: Collection[str]) -> list[frozenset[str]]:
+        groups = [each for each in principals if each[0] == "S"]
+        if missing := [group for group in groups if group not in self._groups]:
+            read = await asyncio.gather(*(self._directory.group(group, self._max_age) for group in missing))
+            self._groups.update(zip(missing, read, strict=True))
+        return [self._groups[group] for group in groups]

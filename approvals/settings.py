@@ -1,0 +1,151 @@
+"""The part of the configuration that says who may do what."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from memory.schema import Signoff
+from memory.settings import Duration, Lower, Many, Misfit, Settings, Some, suggest
+from tools.expressions import Language
+
+CONDITIONS = Language("args", "requester", "channel", totals=True)
+DM = "dm"
+
+
+def slack_id(text: str, initials: str) -> str | None:
+    """`text` as an id, if it is one. In lower case it needs a digit, or "support" would pass for a user group."""
+    fits = re.fullmatch(f"[{initials}][A-Z0-9]{{4,}}", text.upper()) and (text.isupper() or not text.isalpha())
+    return text.upper() if fits else None
+
+
+def channel_id(text: str) -> str:
+    if not (found := slack_id(text.strip(), "CG")):
+        raise ValueError(
+            f"{text} is not a channel id. In Slack, open the channel's details and copy the id, like C01ABCDEF."
+        )
+    return found
+
+
+def principal(text: str) -> str | None:
+    return text.lower() if re.fullmatch(r"[^@\s]+@[^@\s]+\.[^@\s]+", text) else slack_id(text, "UWS")
+
+
+ChannelId = Annotated[str, AfterValidator(channel_id)]
+
+
+class Approvals(Settings):
+    approvers: Some[str] = []  # For calls whose tool, channel and rules name none.
+    expires: Duration = 900
+    notify_after: Duration = 10  # Someone who is watching the thread can sign before the whole role is paged.
+    channel: ChannelId | None = None
+    requester_counts: bool = False
+
+
+class Takeover(Settings):
+    roles: Some[str] = []
+
+
+class Messages(Settings):
+    recipients: Many[str] = []
+    internal: Many[str] = []  # Addresses outside Slack are taken for outsiders unless they match one of these.
+    wide: int = Field(50, ge=1)
+
+
+class Channel(Settings):
+    tools: Many[str] = []
+    requesters: Some[str] = []
+    approvers: Some[str] = []
+
+
+class Rule(Settings):
+    name: str
+    tool: Some[str]
+    when: Annotated[str, AfterValidator(CONDITIONS.condition)] = "true"
+    require: Annotated[Signoff, Lower] = "auto"
+    requesters: Some[str] = []
+    approvers: Some[str] = []
+    reason: str | None = None
+
+    @model_validator(mode="after")
+    def _has_effect(self) -> Self:
+        if self.approvers and self.require in ("auto", "confirm"):
+            raise Misfit("Approvers sign only under single or dual. Add `require: single`.", "approvers")
+        if self.require == "auto" and not self.requesters:
+            raise ValueError("Rules only raise the sign-off. Give `require:` confirm, single, dual or deny.")
+        return self
+
+
+class Access(Settings):
+    roles: dict[str, Some[str]] = {}
+    approvals: Approvals = Approvals()
+    takeover: Takeover = Takeover()
+    messages: Messages = Messages()
+    channels: Mapping[str, Channel] = {}
+    rules: Many[Rule] = []
+    prohibited: list[Annotated[list[str], Field(min_length=2)]] = []  # Tools that no one channel may have together.
+
+    @field_validator("roles", "channels", "rules", "prohibited", mode="before")
+    @classmethod
+    def _blank_section(cls, given: Any, info: Any) -> Any:
+        return cls.model_fields[info.field_name].default if given is None else given
+
+    @field_validator("roles")
+    @classmethod
+    def _people(cls, roles: dict[str, list[str]]) -> dict[str, list[str]]:
+        tidy = {}
+        for role, members in roles.items():
+            for index, member in enumerate(members):
+                if not principal(member):
+                    raise Misfit(
+                        f"{member} is not a user id (U…), a user group id (S…) or an e-mail address.", role, index
+                    )
+            if role.lower() in tidy:
+                raise Misfit("This role is given twice. Keep one.", role)
+            tidy[role.lower()] = [principal(member) or "" for member in members]
+        return tidy
+
+    @field_validator("channels")
+    @classmethod
+    def _by_id(cls, channels: Mapping[str, Channel]) -> Mapping[str, Channel]:
+        tidy = {}
+        for key, channel in channels.items():
+            try:
+                name = DM if key.lower() == DM else channel_id(key)
+            except ValueError as error:
+                raise Misfit(f"{error} For direct messages, write dm.", key) from None
+            if name in tidy:
+                raise Misfit("This channel is given twice. Keep one.", key)
+            tidy[name] = channel
+        return tidy
+
+    @model_validator(mode="after")
+    def _known_roles(self) -> Self:
+        for path, names in self.people():
+            self.check_names(names, *path)
+        return self
+
+    def people(self) -> Iterator[tuple[tuple[str | int, ...], list[str]]]:
+        """Every list of people outside `roles`, and where it is."""
+        yield ("approvals", "approvers"), self.approvals.approvers
+        yield ("takeover", "roles"), self.takeover.roles
+        for key in ("requesters", "approvers"):
+            yield from ((("channels", id, key), getattr(channel, key)) for id, channel in self.channels.items())
+            yield from ((("rules", index, key), getattr(rule, key)) for index, rule in enumerate(self.rules))
+
+    def check_names(self, names: list[str], *path: str | int) -> None:
+        for index, name in enumerate(names):
+            if name.lower() not in self.roles and not principal(name):
+                raise Misfit(f"There is no role {name}. {suggest(name, self.roles)}", *path, index)
+
+    @cached_property
+    def _members(self) -> dict[str, frozenset[str]]:
+        return {role: frozenset(members) for role, members in self.roles.items()}
+
+    def expand(self, names: Iterable[str]) -> frozenset[str]:
+        """The ids and addresses behind role names. A role that has since been removed holds nobody."""
+        return frozenset().union(
+            *(self._members.get(name.lower()) or filter(None, [principal(name)]) for name in names)
+        )

@@ -1,0 +1,303 @@
+"""Carries out approved plans. Intent is committed before a write is sent, so a crash can never send it twice."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from approvals import facts, holds, ledger, plans
+from approvals.drafts import Draft
+from approvals.gate import Gate, rated
+from approvals.plans import Card
+from approvals.policy import SIGNATURES, Asker, Policy
+from approvals.roles import Roles, Unreachable
+from memory import journal
+from memory.database import Tx, Unavailable
+from memory.schema import Action, ActionState, Json, Plan, Run
+from memory.settings import Refusal
+from memory.transcript import Call, Result
+from memory.window import condense
+from tools import templates
+from tools.executor import back_off, timed_out
+from tools.spec import Tool
+
+LATE = 300  # Seconds past its timeout for which a write's reply is still awaited.
+RETRY_WITHIN = 3600  # Seconds past the deadline. Services forget idempotency keys, and signers what they signed.
+STILL_FRESH = 5  # Seconds for which rights read for one write of a plan serve the next.
+CRASHED = Result("unknown", "Foureyes stopped before the reply came.", retry_after=0)
+
+
+class Busy(Exception):
+    """Another write to the same target got there first."""
+
+
+class Moved(Refusal):
+    """The target is no longer as the card showed it."""
+
+    def __init__(self, now: Json) -> None:
+        super().__init__("The target changed while the card waited.")
+        self.now = now
+
+
+@dataclass(frozen=True, slots=True)
+class Cleared:
+    """What was read just before a write."""
+
+    policy: Policy
+    asker: Asker
+    draft: Draft
+    before: Any
+    seq: int
+
+
+class Writes:
+    def __init__(self, gate: Gate, catch_up: Callable[[Plan], Awaitable[None]]) -> None:
+        self._gate = gate
+        self._db = gate.db
+        self._catch_up = catch_up
+        self.closing = False  # Set at shutdown: what is in flight may land, and nothing more begins.
+        self._late: set[asyncio.Task[Any]] = set()
+
+    async def close(self) -> None:
+        for task in (tasks := list(self._late)):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def perform(self, id: str) -> None:
+        """Run a plan's actions in order. One task per plan calls this; a running action that it finds is a crash's."""
+        card = await self._db.read(plans.card, id)
+        while card.plan.state == "approved" and not self.closing:
+            action = next(each for each in card.actions if each.state in ("approved", "running"))
+            changed = self._db.next_change()
+            try:
+                card = await (self._recover(card, action) if action.state == "running" else self._run(card, action))
+            except (Busy, Unreachable) as hindrance:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for((changed if isinstance(hindrance, Busy) else asyncio.Event()).wait(), 1)
+                card = await self._db.write(plans.lapse, id, self._gate.policy)
+
+    async def _run(self, card: Card, action: Action) -> Card:
+        try:
+            cleared = await self._clear(card, action)
+            card, begun = await self._db.write(self._begin, action, cleared)
+        except (Unreachable, Unavailable):
+            raise
+        except Refusal as why:
+            return await self._db.write(_halt, action, why)
+        if begun is None:
+            return card
+        return await self._send(card.plan, begun, cleared.draft.tool, cleared.before)
+
+    async def _clear(self, card: Card, action: Action) -> Cleared:
+        """Read afresh everything that the signatures rest on."""
+        gate, plan, policy = self._gate, card.plan, self._gate.policy
+        if card.changed(policy):
+            raise Refusal(plans.CHANGED)
+        seq = await self._db.read(journal.position)
+        if await self._db.read(ledger.moved_since, action.target, seq):
+            raise Busy
+        await self._catch_up(plan)
+        roles = gate.roles(0 if action.position == 1 else STILL_FRESH)
+        asker = await gate.asker(plan.requester, plan.channel, roles)
+        draft = Draft(Call(action.call, action.tool, ""), policy.tools[action.tool], action.args)
+        if draft.tool.message:
+            _, draft.floor = await facts.audience(draft, policy.access.messages, roles)
+        await gate.authorise(policy, roles, asker, [draft], plan.id, action.created)
+        await _require_signers(plan, roles)
+        before = None
+        if check := draft.tool.check:
+            before = await gate.check(policy, roles, asker, plan.run, draft)
+            now = facts.watched(check, before)
+            if now["reading"] != action.facts["reading"] and not _moved_by_plan(card, action, policy):
+                raise Moved(now["before"])
+        return Cleared(policy, asker, draft, before, seq)
+
+    def _begin(self, tx: Tx, action: Action, cleared: Cleared) -> tuple[Card, Action | None]:
+        """The moment at which a write begins, in one order with every signature, hold and deadline."""
+        card = plans.lapse(tx, action.plan, self._gate.policy)
+        plan, action, tool = card.plan, card.actions[action.position - 1], cleared.draft.tool
+        if action.state != "approved":
+            return card, None
+        if self._gate.policy is not cleared.policy or ledger.moved_since(tx, action.target, cleared.seq):
+            raise Busy
+        if plans.seal(plan, card.actions) != plan.seal or not (
+            plan.glass or len(plan.signatures) >= SIGNATURES[plan.signoff]
+        ):
+            raise Refusal("What is stored is not what was signed.")
+        holds.require_free(tx, plan, [tool.name] * tool.writes)
+        ledger.refuse_twins(tx, action.twin, plan.id, ["unknown"])
+        decision = rated(ledger.rate(tx, cleared.policy, cleared.asker, [cleared.draft], plan.id, action.created))
+        if not decision.met_by(plan.signoff, plan.approvers):
+            raise Refusal(f"It now needs more sign-off than it has: {'; '.join(decision.why)}.")
+        # The undo is filled as far as it can be now, since the reading would not survive a crash.
+        action = tx.change(action, state="running", began=tx.now, undo=_undo(tool, action.args, before=cleared.before))
+        signers = [each["by"] for each in plan.signatures]
+        plans.note(
+            tx,
+            "action.began",
+            plan,
+            action=action.id,
+            tool=tool.name,
+            key=action.key,
+            seal=plan.seal,
+            signers=signers,
+            risk=tool.risk_level,
+        )
+        return card, action
+
+    async def _recover(self, card: Card, action: Action) -> Card:
+        if (tool := self._gate.policy.tools.get(action.tool)) and tool.idempotent:
+            await self._catch_up(card.plan)
+            if await self._db.write(self._may_retry, action):
+                return await self._send(card.plan, action, tool, None, doubt=CRASHED)
+        return await self._db.insist(_end, action, CRASHED, None)
+
+    async def _send(self, plan: Plan, action: Action, tool: Tool, before: Any, doubt: Result | None = None) -> Card:
+        executor, flying, attempts = self._gate.executor, set[asyncio.Task[Result]](), 0
+        while tool.writes:
+            key = action.key if tool.idempotent else None
+            flying.add(attempt := asyncio.create_task(executor.attempt(tool, action.args, key, tool.patience + LATE)))
+            self._keep(attempt)
+            landed, flying = await asyncio.wait(flying, timeout=tool.patience, return_when=asyncio.FIRST_COMPLETED)
+            result = max((each.result() for each in landed), key=lambda each: each.ok, default=timed_out(tool))
+            wait = back_off(attempts, result) if tool.idempotent and attempts < tool.retries else None
+            if result.outcome == "failed" and doubt:  # This attempt did nothing, but an earlier one may have.
+                result = replace(doubt, summary=f"{doubt.summary} On a retry: {result.summary}")
+            doubt = doubt or (result if result.outcome == "unknown" else None)
+            if wait is None:
+                break
+            await asyncio.sleep(wait)
+            if not await self._db.insist(self._may_retry, action):
+                break
+            attempts += 1
+        else:
+            result = await executor.read(tool, action.args)
+        undo = _undo(tool, action.args, before=before, result=result.data)
+        card = await self._db.insist(_end, action, result, undo)
+        if result.outcome == "unknown":
+            for attempt in flying:
+                self._keep(
+                    asyncio.create_task(self._await_late(attempt, action, tool, before, only=not tool.idempotent))
+                )
+        return card
+
+    def _keep(self, task: asyncio.Task[Any]) -> None:
+        self._late.add(task)
+        task.add_done_callback(self._late.discard)
+
+    async def _await_late(
+        self, attempt: asyncio.Task[Result], action: Action, tool: Tool, before: Any, only: bool
+    ) -> None:
+        if (result := await attempt).outcome != "unknown":
+            await self._db.insist(
+                _late, action, result, _undo(tool, action.args, before=before, result=result.data), only
+            )
+
+    def _may_retry(self, tx: Tx, action: Action) -> bool:
+        plan = tx.get(Plan, action.plan)
+        try:
+            holds.require_free(tx, plan, [action.tool])
+        except holds.Held:
+            return False
+        same = self._gate.policy.terms(action.tool, plan.facts["where"]) == action.terms
+        if not same or tx.get(Run, plan.run).state == "stopped" or tx.now > plan.deadline + RETRY_WITHIN:
+            return False
+        plans.note(tx, "action.retried", plan, action=action.id, key=action.key)
+        return True
+
+
+async def _require_signers(plan: Plan, roles: Roles) -> None:
+    if plan.glass and not await roles.on_call(plan.glass["by"]):
+        raise Refusal("Whoever broke the glass is no longer on call.")
+    for signature in plan.signatures if plan.approvers and not plan.glass else ():
+        if not await roles.holds_each(signature["by"], plan.approvers):
+            raise Refusal(f"{(await roles.person(signature['by'])).name} signed this, but is no longer an approver.")
+
+
+def _moved_by_plan(card: Card, action: Action, policy: Policy) -> bool:
+    """Whether an earlier write of the same plan, which the signers saw too, has touched what this one watches."""
+
+    def looks_at(each: Action) -> Any:
+        check = (tool := policy.tools.get(each.tool)) and tool.check
+        return check and (check.tool, templates.fill(check.args, each.args))
+
+    declared = bool(policy.tools[action.tool].identifiers())
+    earlier = card.actions[: action.position - 1]
+    return any((declared and each.target == action.target) or looks_at(each) == looks_at(action) for each in earlier)
+
+
+def _undo(tool: Tool, args: Json, **known: Any) -> Json | None:
+    """The call that reverses a write, if everything that it needs is known."""
+    if not tool.undo:
+        return None
+    filled = templates.fill(tool.undo.args, args | {name: value for name, value in known.items() if value is not None})
+    optional = {
+        name for name, template in tool.undo.args.items() if not {"before", "result"} & set(templates.names(template))
+    }
+    return {"tool": tool.undo.tool, "args": filled} if set(tool.undo.args) <= set(filled) | optional else None
+
+
+def _halt(tx: Tx, action: Action, why: Refusal) -> Card:
+    card = plans.card(tx, action.plan)
+    state: ActionState = "cancelled" if isinstance(why, holds.Held | ledger.Duplicate) else "stale"
+    detail: Json = {"now": why.now} if isinstance(why, Moved) else {}
+    return plans.cut_short(tx, card, state, str(why), position=action.position, **detail)
+
+
+def _end(tx: Tx, action: Action, result: Result, undo: Json | None) -> Card:
+    card = _set_outcome(tx, "action.ended", action, result, undo)
+    if not result.ok:
+        card = plans.cut_short(tx, card, "cancelled", f"Step {action.position} did not succeed.")
+    return plans.conclude(tx, card)
+
+
+def _late(tx: Tx, action: Action, result: Result, undo: Json | None, only: bool) -> None:
+    """The service's own word outweighs a person's, but a failure proves nothing if there were other attempts."""
+    if result.ok or only:
+        _set_outcome(
+            tx, "action.late", action, replace(result, summary=f"The reply came late. {result.summary}".strip()), undo
+        )
+    else:
+        plans.note(
+            tx,
+            "action.late",
+            tx.get(Plan, action.plan),
+            {"summary": result.summary},
+            action=action.id,
+            outcome="unknown",
+        )
+
+
+def settle(tx: Tx, id: str, happened: bool, by: str, name: str) -> None:
+    """A person says what came of a write whose outcome was unknown."""
+    if (action := tx.get(Action, id)).state != "unknown":
+        raise Refusal(f"That has been settled already: it {action.state}.")
+    result = Result(
+        "succeeded" if happened else "failed", f"{name} says that it {'happened' if happened else 'did not happen'}."
+    )
+    _set_outcome(tx, "action.settled", action, result, None, by)
+
+
+def _set_outcome(tx: Tx, kind: str, action: Action, result: Result, undo: Json | None, actor: str = "") -> Card:
+    card = plans.card(tx, action.plan)
+    action = card.actions[action.position - 1]
+    plans.note(
+        tx,
+        kind,
+        card.plan,
+        {"summary": result.summary, "data": result.data},
+        actor,
+        action=action.id,
+        tool=action.tool,
+        outcome=result.outcome,
+    )
+    card.actions[action.position - 1] = tx.change(
+        action,
+        state=result.outcome,
+        ended=tx.seq,
+        summary=result.summary,
+        data=condense(result.data)[0],
+        undo=undo or action.undo,
+    )
+    return card

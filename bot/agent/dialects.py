@@ -1,0 +1,133 @@
+"""The two wire formats of model providers. The rest of the agent sees Chat-style messages going in and a `Reply` out."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from pydantic_core import to_json
+
+from memory.schema import Json
+
+NATIVE = "native"  # The key under which an assistant message carries what its provider wants back.
+THINKING = re.compile(r"\A\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)
+REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+
+
+@dataclass(slots=True)
+class Reply:
+    text: str
+    calls: list[Json]  # Each has id, tool and arguments.
+    cut: bool
+    usage: Json  # input, output and cached tokens.
+    reasoning: str = ""
+    native: Json = field(default_factory=dict)
+
+
+class Dialect(Protocol):
+    path: str
+
+    def request(self, messages: list[Json], tools: list[Json]) -> Json: ...
+    def reply(self, body: Json) -> Reply: ...
+
+
+def _call(id: Any, function: Json) -> Json:
+    arguments = function.get("arguments") or "{}"
+    return {
+        "id": str(id or ""),
+        "tool": str(function.get("name") or ""),
+        "arguments": arguments if isinstance(arguments, str) else to_json(arguments).decode(),
+    }
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(
+            part.get("text") or part.get("refusal") or "" for part in content if part.get("type") != "thinking"
+        )
+    return str(content or "")
+
+
+def _usage(usage: Json | None, sent: str, made: str) -> Json:
+    usage = usage or {}
+    cached = (usage.get(f"{sent}_details") or {}).get("cached_tokens")
+    return {"input": usage.get(sent) or 0, "output": usage.get(made) or 0, "cached": cached or 0}
+
+
+class Chat:
+    path = "/chat/completions"
+
+    def request(self, messages: list[Json], tools: list[Json]) -> Json:
+        sent = [self._restored(message) if NATIVE in message else message for message in messages]
+        return {"messages": sent} | (
+            {"tools": [{"type": "function", "function": tool} for tool in tools]} if tools else {}
+        )
+
+    def _restored(self, message: Json) -> Json:
+        native = (message := dict(message)).pop(NATIVE)
+        if extras := native.get("calls"):
+            message["tool_calls"] = [call | extra for call, extra in zip(message["tool_calls"], extras, strict=True)]
+        return message | dict(native.get("message", {}))
+
+    def reply(self, body: Json) -> Reply:
+        choice = body["choices"][0]
+        message, calls = choice["message"], choice["message"].get("tool_calls") or []
+        text = _text(message.get("content") or message.get("refusal"))
+        thought = THINKING.match(text)
+        native: Json = {}
+        if kept := {key: message[key] for key in REASONING if message.get(key) is not None}:
+            native["message"] = kept
+        if any("extra_content" in call for call in calls):
+            native["calls"] = [{key: call[key] for key in REASONING if key in call} for call in calls]
+        return Reply(
+            text[thought.end() if thought else 0 :].strip(),
+            [_call(call.get("id"), call["function"]) for call in calls],
+            choice.get("finish_reason") in ("length", "content_filter", "error"),
+            _usage(body.get("usage"), "prompt_tokens", "completion_tokens"),
+            _text(message.get("reasoning_content") or message.get("reasoning") or (thought and thought[1])),
+            native,
+        )
+
+
+class Responses:
+    path = "/responses"
+
+    def request(self, messages: list[Json], tools: list[Json]) -> Json:
+        system, *rest = messages
+        return {
+            "instructions": system["content"],
+            "input": [item for message in rest for item in self._items(message)],
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+        } | ({"tools": [{"type": "function", "strict": False, **tool} for tool in tools]} if tools else {})
+
+    def _items(self, message: Json) -> list[Json]:
+        if message["role"] == "tool":
+            return [{"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}]
+        calls = [
+            {"type": "function_call", "call_id": call["id"], **call["function"]}
+            for call in message.get("tool_calls", [])
+        ]
+        if NATIVE in message:  # Reasoning must stay beside the item that followed it. The call ids are ours.
+            ours = iter(calls)
+            return [
+                item | next(ours) if item["type"] == "function_call" else item for item in message[NATIVE]["output"]
+            ]
+        return [{"role": message["role"], "content": message["content"]}] * bool(message["content"]) + calls
+
+    def reply(self, body: Json) -> Reply:
+        output = body["output"]
+
+        def of(kind: str) -> list[Json]:
+            return [item for item in output if item["type"] == kind]
+
+        return Reply(
+            "\n\n".join(_text(item["content"]) for item in of("message")).strip(),
+            [_call(item.get("call_id"), item) for item in of("function_call")],
+            body.get("status", "completed") != "completed",
+            _usage(body.get("usage"), "input_tokens", "output_tokens"),
+            "\n".join(_text(item.get("summary") or item.get("content")) for item in of("reasoning")).strip(),
+            {"output": output},
+        )
+
+
+DIALECTS: dict[str, Dialect] = {"chat": Chat(), "responses": Responses()}

@@ -1,0 +1,126 @@
+"""The one loop. It serves fresh and resumed runs alike, because all that it knows comes from the journal."""
+
+import re
+import time
+from dataclasses import replace
+
+from approvals.gate import Gate
+from approvals.roles import Unreachable
+from bot.agent import prompt
+from bot.agent.dialects import Reply
+from bot.agent.model import Model
+from bot.agent.prompt import Prompt
+from bot.agent.settings import Limits
+from bot.config import Config
+from memory import runs
+from memory.database import Tx, Unavailable
+from memory.journal import Entry
+from memory.schema import Run
+from memory.settings import Refusal
+from memory.transcript import Transcript
+
+ANSWER = 40_000  # Characters. No one reads more in Slack.
+
+
+class Agent:
+    def __init__(self, gate: Gate, config: Config, model: Model | None) -> None:
+        self._gate = gate
+        self._db = gate.db
+        self.config = config  # These two are replaced when the configuration is reloaded.
+        self.model = model
+
+    async def advance(self, id: str) -> None:
+        """Take a run as far as it can go without a person. Safe to call twice: the slower caller is `Overtaken`."""
+        run, transcript = await self._db.read(lambda db: (db.get(Run, id), Transcript.load(db, id)))
+        messages: Prompt | None = None
+        try:
+            while run.state == "running":
+                key = (await self._gate.roles().place(run.channel)).key
+                limits, entries = self.config.limits_in(key), list[Entry]()
+                if transcript.open_calls:
+                    run, entries = await self._gate.submit(run, transcript, limits.tool_calls * run.rounds - run.calls)
+                elif run.origin != "slack":
+                    run = await self._db.write(runs.finish, run)
+                elif reason := await self._unwelcome(run, key):
+                    run = await self._db.write(runs.decline, run, reason)
+                elif reason := _limit_reached(run, limits):
+                    run = await self._db.write(runs.pause, run, "limit", reason)
+                else:
+                    messages = messages or await self._prompt(run, transcript)
+                    run, entries = await self._turn(run, transcript, messages, key, limits)
+                transcript.extend(entries)
+        except (Unreachable, Unavailable):
+            raise  # These pass by themselves, and the run is picked up again.
+        except Refusal as trouble:
+            await self._db.write(runs.pause, run, "trouble", str(trouble))
+
+    async def _unwelcome(self, run: Run, key: str) -> str | None:
+        roles, allowed = self._gate.roles(), self._gate.policy.channel(key).requesters
+        if barred := (await roles.person(run.requester)).barred:
+            return f"I only work for full members of this workspace, and this account is {barred}."
+        if allowed and not await roles.holds(run.requester, allowed):
+            return f"In this channel I only work for {', '.join(allowed)}."
+        return None
+
+    async def _prompt(self, run: Run, transcript: Transcript) -> Prompt:
+        assert self.model
+        person = await self._gate.roles().person(run.requester)
+        return Prompt(transcript, await self._db.read(prompt.history, run), person.name, person.tz, self.model.provider)
+
+    async def _turn(
+        self, run: Run, transcript: Transcript, messages: Prompt, key: str, limits: Limits
+    ) -> tuple[Run, list[Entry]]:
+        model = self.model
+        assert model
+        tools = [prompt.describe(tool) for tool in self._gate.policy.whitelist(key).values()]
+        own = self.config.channels[key].instructions if key in self.config.channels else ""
+        started = time.monotonic()
+        reply = await model.ask(messages.messages([self.config.instructions, own], tools, limits.context), tools)
+        return await self._db.write(_replied, run, _tidied(reply, transcript), model, time.monotonic() - started)
+
+
+def _limit_reached(run: Run, limits: Limits) -> str | None:
+    used = (
+        (run.turns, limits.turns, "model turns"),
+        (run.calls, limits.tool_calls, "tool calls"),
+        (run.tokens, limits.tokens, "tokens"),
+        (run.cost, limits.cost, "in model costs"),
+    )
+    return next(
+        (
+            f"This run has reached its limit of {most * run.rounds:,} {what}."
+            for now, most, what in used
+            if now >= most * run.rounds
+        ),
+        None,
+    )
+
+
+def _tidied(reply: Reply, transcript: Transcript) -> Reply:
+    """Providers repeat call ids or leave them out, and models make up names that no provider would take back."""
+    taken = {entry.facts["call"] for entry in transcript.results()}
+    calls = []
+    for call in reply.calls:
+        id, number = call["id"], len(taken)
+        while not id or id in taken:
+            id, number = f"c{number:08}", number + 1  # Nine letters and digits, which is all that Mistral accepts.
+        taken.add(id)
+        calls.append(call | {"id": id, "tool": re.sub(r"[^A-Za-z0-9_-]", "-", call["tool"])[:64] or "unnamed"})
+    return replace(reply, text=reply.text[:ANSWER], calls=calls, cut=reply.cut or len(reply.text) > ANSWER)
+
+
+def _replied(tx: Tx, run: Run, reply: Reply, model: Model, seconds: float) -> tuple[Run, list[Entry]]:
+    price, usage = model.settings.price, reply.usage
+    cost = (usage["input"] * price.input + usage["output"] * price.output) / 1e6
+    spent = {"turns": run.turns + 1, "tokens": run.tokens + usage["input"] + usage["output"], "cost": run.cost + cost}
+    run = runs.move(tx, run, state="running" if reply.calls else "done", **spent)
+    said = {"text": reply.text, "calls": reply.calls, "cut": reply.cut, "reasoning": reply.reasoning}
+    if reply.native and reply.calls:
+        said["native"] = reply.native | {"provider": model.provider}
+    entry = tx.record(
+        "model.replied", {key: value for key, value in said.items() if value}, run=run.id, model=model.settings.name,
+        prompt=prompt.VERSION, tools=[call["tool"] for call in reply.calls], cost=cost, ms=round(seconds * 1000), **usage,
+    )  # fmt: skip
+    if not reply.calls:
+        tx.record("run.finished", run=run.id, asks=reply.text.rstrip("*_ )").endswith(("?", "？")))  # noqa: RUF001
+    return run, [entry]

@@ -1,0 +1,32 @@
+"""The model, and how far one run may go."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from memory.schema import Json
+from memory.settings import Duration, Lower, Settings
+
+
+class Price(Settings):
+    """For a million tokens, in whatever currency `limits.cost` is."""
+
+    input: float = Field(0, ge=0)
+    output: float = Field(0, ge=0)
+
+
+class ModelSettings(Settings):
+    name: str = Field(min_length=1)
+    api: Annotated[Literal["chat", "responses"], Lower] = "chat"
+    timeout: Duration = 120  # For one turn, retries included.
+    retries: int = Field(2, ge=0, le=10)
+    price: Price = Price()
+    options: Json = {}  # Sent with every request, such as reasoning_effort.
+
+
+class Limits(Settings):
+    turns: int = Field(30, ge=1)
+    tool_calls: int = Field(40, ge=1)
+    tokens: int = Field(1_000_000, ge=1)
+    cost: float = Field(5, gt=0)
+    context: int = Field(30_000, ge=2000)

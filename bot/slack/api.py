@@ -1,0 +1,138 @@
+"""Slack's Web API, with its failures sorted by what a caller can do about them."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+import aiohttp
+from slack_sdk.errors import SlackApiError
+from slack_sdk.web.async_client import AsyncWebClient
+
+from memory.schema import Json
+from memory.settings import Refusal
+
+POST = "chat.postMessage"
+READS = ("users.", "usergroups.", "conversations.")  # These take a query, not JSON.
+UNSURE = {"internal_error", "fatal_error", "request_timeout", "service_unavailable"}
+# Someone can mend these, so what is waiting on them is kept.
+PASSING = {*UNSURE, "ratelimited", "rate_limited", "invalid_auth", "token_expired", "token_revoked", "account_inactive", "org_login_required", "team_added_to_org"}  # fmt: skip
+QUIET = {"parse": "none", "unfurl_links": False, "unfurl_media": False}
+Limit = tuple[str, str]
+
+
+class SlackError(Refusal):
+    def __init__(self, method: str, error: str, *, passing: bool, unsure: bool = False, needed: str = "") -> None:
+        super().__init__(f"Slack answered {method} with {error}{f' (it needs {needed})' if needed else ''}.")
+        self.error = error
+        self.passing = passing  # A later attempt may work.
+        self.unsure = unsure  # This one may have.
+
+
+def limit_of(method: str, channel: str = "") -> Limit:
+    """What Slack counts a call against: its method, and for a post its channel."""
+    return method, channel if method == POST else ""
+
+
+def label(id: str) -> Json:
+    """Metadata by which a message of ours can be found again, as Slack has no idempotency key."""
+    return {"event_type": "foureyes", "event_payload": {"id": id}}
+
+
+class Slack:
+    user: str
+    team: str
+    enterprise: str | None
+    url: str
+    scopes: set[str]
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._session = aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout(30))
+        self.client = AsyncWebClient(
+            token=env.get("SLACK_BOT_TOKEN"),
+            base_url=env.get("SLACK_API_URL", AsyncWebClient.BASE_URL).rstrip("/") + "/",
+            session=self._session,
+            retry_handlers=[],  # Its default would post twice after a dropped connection.
+        )
+        self._blocked: dict[Limit, float] = {}
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def identify(self) -> None:
+        reply = await self._request("auth.test", 10, {})
+        self.user, self.team, self.url = reply["user_id"], reply["team_id"], reply["url"]
+        self.enterprise, self.bot = reply.get("enterprise_id"), reply.get("bot_id")
+        granted = {name.lower(): value for name, value in reply.headers.items()}.get("x-oauth-scopes", "")
+        self.scopes = {scope.strip() for scope in granted.split(",")}
+
+    def wait_for(self, limit: Limit) -> float:
+        """Seconds until Slack will take such a call again."""
+        return max(0, self._blocked.get(limit, 0) - time.monotonic())
+
+    async def call(self, method: str, patience: float = 10, /, **args: Any) -> Json:
+        return dict((await self._request(method, patience, args)).data)
+
+    async def _request(self, method: str, patience: float, args: Json) -> Any:
+        args = {name: value for name, value in args.items() if value is not None}
+        if self.wait_for(limit := limit_of(method, args.get("channel", ""))):
+            raise SlackError(method, "ratelimited", passing=True)
+        how: Json = (
+            {"http_verb": "GET", "params": args}
+            if method.startswith(READS) and method != "conversations.open"
+            else {"json": args}
+        )
+        try:
+            async with asyncio.timeout(patience):
+                return await self.client.api_call(method, **how)
+        except SlackApiError as failure:
+            reply = failure.response
+            status, data = getattr(reply, "status_code", 502), getattr(reply, "data", None)
+            said = data if isinstance(data, dict) else {}
+            if status == 429:
+                wait = {name.lower(): value for name, value in reply.headers.items()}.get("retry-after", "1")
+                self._blocked[limit] = time.monotonic() + (float(wait) if wait.isdecimal() else 1)
+                raise SlackError(method, "ratelimited", passing=True) from None
+            error = said.get("error") or f"HTTP {status}"
+            unsure = status >= 500 or error in UNSURE or not said.get("error")
+            raise SlackError(
+                method, error, passing=unsure or error in PASSING, unsure=unsure, needed=said.get("needed", "")
+            ) from None
+        except aiohttp.ClientConnectorError:
+            raise SlackError(method, "no connection", passing=True) from None
+        except (aiohttp.ClientError, TimeoutError):
+            raise SlackError(method, "silence", passing=True, unsure=True) from None
+
+    async def pages(self, method: str, key: str, **args: Any) -> AsyncIterator[Any]:
+        cursor = None
+        while True:
+            page = await self.call(method, limit=200, cursor=cursor, **args)
+            for item in page[key]:
+                yield item
+            if not (cursor := page.get("response_metadata", {}).get("next_cursor")):
+                return
+
+    def since(self, channel: str, thread: str, oldest: float) -> AsyncIterator[Json]:
+        """A thread's messages, or else the channel's."""
+        args = {"channel": channel, "oldest": f"{oldest:.6f}", "include_all_metadata": True}
+        if thread:
+            return self.pages("conversations.replies", "messages", ts=thread, **args)
+        return self.pages("conversations.history", "messages", **args)
+
+    async def find(self, channel: str, thread: str, id: str, oldest: float) -> str | None:
+        """The timestamp of our message with this label. Other apps can copy a label, but not our identity."""
+        async for message in self.since(channel, thread, oldest):
+            if message.get("metadata") == label(id) and (
+                message.get("user") == self.user or message.get("bot_id", 0) == self.bot
+            ):
+                return str(message["ts"])
+        return None
+
+    async def conversation(self, recipient: str) -> str:
+        """The channel to post in, to reach a channel or a person."""
+        if recipient[0] not in "UW":
+            return recipient
+        return str((await self.call("conversations.open", users=recipient))["channel"]["id"])
+
+    def link(self, channel: str, ts: str, thread: str = "") -> str:
+        return f"{self.url}archives/{channel}/p{ts.replace('.', '')}" + (f"?thread_ts={thread}" if thread else "")

@@ -1,0 +1,94 @@
+"""Follows the journal, and keeps one task going for each run and each plan that has work to do."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+from approvals import plans
+from approvals.roles import Unreachable
+from approvals.writes import Writes
+from bot.agent.loop import Agent
+from memory import runs
+from memory.database import Database, Tx, Unavailable
+from memory.journal import Entry
+from memory.schema import Run
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, db: Database, agent: Agent, writes: Writes) -> None:
+        self._db, self._agent, self._writes = db, agent, writes
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._again: set[str] = set()
+        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._closing = False
+
+    def notice(self, entry: Entry) -> None:
+        match entry.kind:
+            case "run.started" | "run.continued" | "plan.settled":
+                self._wake(entry.run, self._advance)
+            case "plan.approved":
+                self._wake(entry.subject, self._writes.perform)
+            case "run.stopped" if task := self._tasks.get(entry.run):
+                task.cancel()  # Its model call and reads. A write has its own task, and runs to its end.
+
+    async def recover(self) -> None:
+        """Pick up whatever has no task: after a restart, or after Slack or the database was away."""
+        running, approved = await self._db.read(lambda db: (runs.in_states(db, ["running"]), plans.approved(db)))
+        for id in (run.id for run in running if run.channel and run.id not in self._tasks):
+            self._wake(id, self._advance)
+        for id in (id for id in approved if id not in self._tasks):
+            self._wake(id, self._writes.perform)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._tasks)
+
+    async def close(self, grace: float) -> None:
+        """Give writes that are in flight some time to land. Runs resume from the journal."""
+        self._closing = self._writes.closing = True
+        tasks = dict(self._tasks)
+        if writing := [task for id, task in tasks.items() if id.startswith("A-")]:
+            await asyncio.wait(writing, timeout=grace)
+        for task in tasks.values():
+            task.cancel()
+        await asyncio.gather(*tasks.values(), return_exceptions=True)
+        await self._writes.close()
+
+    def _wake(self, id: str, work: Callable[[str], Awaitable[None]]) -> None:
+        self._again.add(id)
+        if id not in self._tasks and not self._closing:
+            self._tasks[id] = task = asyncio.create_task(self._work(id, work), name=id)
+            task.add_done_callback(lambda _: self._tasks.pop(id))
+
+    async def _work(self, id: str, work: Callable[[str], Awaitable[None]]) -> None:
+        try:
+            while id in self._again:
+                self._again.remove(id)
+                with suppress(runs.Overtaken):
+                    await work(id)
+        except (Unreachable, Unavailable) as trouble:
+            log.warning("%s will be picked up again: %s", id, trouble)
+        except Exception:
+            log.exception("%s broke off", id)
+            await self._db.insist(_set_aside, id)
+        finally:
+            self._again.discard(id)
+
+    async def _advance(self, id: str) -> None:
+        run = await self._db.read(lambda db: db.get(Run, id))
+        if run.state == "running" and run.channel:  # A run with no channel belongs to a terminal.
+            async with self._turns.setdefault((run.channel, run.thread or id), asyncio.Lock()):
+                await self._agent.advance(id)
+
+
+def _set_aside(tx: Tx, id: str) -> None:
+    """After a fault of our own, stop for a person instead of trying again for ever."""
+    reason = "Something went wrong inside Foureyes. Its log has the details."
+    if id.startswith("A-"):
+        plans.cut_short(tx, plans.card(tx, id), "cancelled", reason)
+    elif (run := tx.get(Run, id)).state == "running":
+        runs.pause(tx, run, "trouble", reason)

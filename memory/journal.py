@@ -1,0 +1,89 @@
+"""The journal: every step and refusal, each entry hashed together with the one before it."""
+
+import json
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+from pydantic_core import from_json
+
+from memory.schema import Json, head, journal, payloads
+
+if TYPE_CHECKING:
+    from memory.database import Reader
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    seq: int
+    at: float
+    kind: str
+    run: str
+    subject: str  # The plan or hold that it concerns, if any.
+    actor: str
+    facts: Json  # Ids, names and counts. Anything that may have to be erased belongs in the payload.
+    payload: Json
+
+
+def link(
+    previous: bytes, seq: int, at: float, kind: str, run: str, subject: str, actor: str, facts: str, digest: bytes
+) -> bytes:
+    """An entry's hash. No field can hold a line break: they are ids, or compact JSON."""
+    text = f"{seq}\n{round(at * 1000)}\n{kind}\n{run}\n{subject}\n{actor}\n{facts}\n"
+    return sha256(previous + text.encode() + digest).digest()
+
+
+def salted(salt: bytes, body: str) -> bytes:
+    return sha256(salt + body.encode()).digest()
+
+
+def fingerprint(*values: Any) -> str:
+    """A short digest of JSON values, whatever the order of their keys."""
+    return sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:32]
+
+
+_COLUMNS = [journal.c[name] for name in ("seq", "at", "kind", "run", "subject", "actor", "facts")]
+BARE = sa.select(*_COLUMNS, sa.null()).order_by(journal.c.seq)
+WHOLE = (
+    sa.select(*_COLUMNS, payloads.c.body).outerjoin(payloads, payloads.c.seq == journal.c.seq).order_by(journal.c.seq)
+)
+_AFTER = BARE.where(journal.c.seq > sa.bindparam("seq")).limit(1000)
+_AT = WHOLE.where(journal.c.seq == sa.bindparam("seq"))
+_OF_RUN = WHOLE.where(journal.c.run == sa.bindparam("run"), journal.c.kind != "call.detail")
+_LAST = (
+    WHOLE.where(journal.c.kind == sa.bindparam("kind"))
+    .order_by(None)
+    .order_by(journal.c.at.desc(), journal.c.seq.desc())
+    .limit(1)
+)
+_HEAD = sa.select(head.c.seq)
+
+
+def entries(db: "Reader", query: sa.Executable, **params: Any) -> list[Entry]:
+    return [
+        Entry(seq, at, kind, run, subject, actor, from_json(facts), from_json(body) if body else {})
+        for seq, at, kind, run, subject, actor, facts, body in db.rows(query, **params)
+    ]
+
+
+def after(db: "Reader", seq: int) -> list[Entry]:
+    """The next entries, without their payloads."""
+    return entries(db, _AFTER, seq=seq)
+
+
+def entry(db: "Reader", seq: int) -> Entry:
+    return entries(db, _AT, seq=seq)[0]
+
+
+def of_run(db: "Reader", run: str) -> list[Entry]:
+    """A run's entries, without the uncut copies of its large results."""
+    return entries(db, _OF_RUN, run=run)
+
+
+def last(db: "Reader", kind: str) -> Entry | None:
+    return next(iter(entries(db, _LAST, kind=kind)), None)
+
+
+def position(db: "Reader") -> int:
+    return int(db.rows(_HEAD)[0][0])

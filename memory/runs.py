@@ -1,0 +1,137 @@
+"""The life of a run: start, step, pause, continue, finish."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from memory.database import Reader, Tx
+from memory.journal import Entry
+from memory.schema import Json, Origin, Run, runs
+from memory.transcript import Call, Result
+from memory.window import condense
+
+LIVE = ("running", "waiting", "paused")
+IDLE = 1800  # Seconds of silence after which a conversation is over.
+
+_ALL = sa.select(runs).order_by(runs.c.created, sa.func.length(runs.c.id), runs.c.id)
+_HERE = runs.c.channel == sa.bindparam("channel")
+_ASKED_BY = _ALL.where(_HERE, runs.c.message == sa.bindparam("message"))
+_IN_THREAD = _ALL.where(_HERE, runs.c.thread == sa.bindparam("thread"))
+_EARLIER = (
+    sa.select(runs)
+    .where(_HERE, runs.c.id != sa.bindparam("id"), runs.c.created <= sa.bindparam("until"))
+    .order_by(runs.c.created.desc(), sa.func.length(runs.c.id).desc(), runs.c.id.desc())
+    .limit(sa.bindparam("most"))
+)
+_EARLIER_IN_THREAD = _EARLIER.where(runs.c.thread == sa.bindparam("thread"))
+_EARLIER_IN_DM = _EARLIER.where(sa.or_(runs.c.thread == sa.bindparam("thread"), runs.c.created > sa.bindparam("since")))
+_IN_STATES = _ALL.where(runs.c.state.in_(sa.bindparam("states", expanding=True)))
+
+
+class Overtaken(Exception):
+    """Someone else has moved the run on, or stopped it. Whatever this worker holds is dropped."""
+
+
+def asked_by(db: Reader, channel: str, message: str) -> Run | None:
+    return next(iter(db.all(Run, _ASKED_BY, channel=channel, message=message)), None)
+
+
+def in_thread(db: Reader, channel: str, thread: str) -> list[Run]:
+    return db.all(Run, _IN_THREAD, channel=channel, thread=thread)
+
+
+def before(db: Reader, run: Run, most: int) -> list[Run]:
+    """The runs that make up the conversation so far, oldest first. In a DM, people carry on without a thread."""
+    query = _EARLIER_IN_DM if is_dm(run.channel) else _EARLIER_IN_THREAD
+    found = db.all(
+        Run,
+        query,
+        channel=run.channel,
+        thread=run.thread,
+        id=run.id,
+        until=run.created,
+        since=run.created - IDLE,
+        most=most,
+    )
+    return [each for each in reversed(found) if (len(each.id), each.id) < (len(run.id), run.id)]
+
+
+def is_dm(channel: str) -> bool:
+    return channel.startswith("D")
+
+
+def in_states(db: Reader, states: Sequence[str]) -> list[Run]:
+    return db.all(Run, _IN_STATES, states=states)
+
+
+def start(
+    tx: Tx,
+    origin: Origin,
+    channel: str,
+    thread: str,
+    message: str,
+    requester: str,
+    text: str,
+    calls: Sequence[Call] = (),
+) -> Run:
+    """Start a run, unless this message already has one. With `calls`, it makes them and ends, with no model."""
+    if run := asked_by(tx, channel, message):
+        return run
+    run = Run(tx.new_id("R"), channel, thread, message, requester, origin, tx.now)
+    tx.add(run)
+    tx.record("run.started", {"text": text}, run=run.id, actor=requester, channel=channel, origin=origin)
+    if calls:
+        chosen = {"calls": [asdict(call) for call in calls]}
+        tx.record("calls.chosen", chosen, run=run.id, actor=requester, tools=[call.tool for call in calls])
+    return run
+
+
+def move(tx: Tx, run: Run, **changes: Any) -> Run:
+    """Change a run, provided that nobody else has since it was read."""
+    if not tx.swap(run, **changes):
+        raise Overtaken(run.id)
+    return replace(run, version=run.version + 1, **changes)
+
+
+def returned(tx: Tx, run: str, call: str, tool: str, result: Result, notes: Json | None = None, **facts: Any) -> Entry:
+    """Record a call's result as the model will see it, with `notes`. A large one is also kept whole."""
+    data, cut = condense(result.data)
+    if cut:
+        tx.record("call.detail", {"data": result.data}, run=run, call=call)
+    payload = {"summary": result.summary, "data": data, **(notes or {})}
+    return tx.record("call.returned", payload, run=run, call=call, tool=tool, outcome=result.outcome, cut=cut, **facts)
+
+
+def decline(tx: Tx, run: Run, reason: str) -> Run:
+    """End a run whose requester may not ask."""
+    run = move(tx, run, state="done")
+    tx.record("run.declined", {"reason": reason}, run=run.id, actor=run.requester)
+    return run
+
+
+def finish(tx: Tx, run: Run, **changes: Any) -> Run:
+    run = move(tx, run, state="done", **changes)
+    tx.record("run.finished", run=run.id)
+    return run
+
+
+def pause(tx: Tx, run: Run, cause: str, reason: str) -> Run:
+    """Set a run aside until a person says to continue. Nothing that it has done is lost."""
+    run = move(tx, run, state="paused")
+    tx.record("run.paused", {"reason": reason}, run=run.id, cause=cause)
+    return run
+
+
+def hand_off(tx: Tx, run: Run, by: str, reason: str) -> Run:
+    """End a run by asking on-call to take it over. `by` is empty when the agent asks."""
+    run = move(tx, run, state="done")
+    tx.record("run.handed_off", {"reason": reason}, run=run.id, actor=by)
+    return run
+
+
+def carry_on(tx: Tx, run: Run, by: str, another_round: bool) -> Run:
+    run = move(tx, run, state="running", rounds=run.rounds + another_round)
+    tx.record("run.continued", run=run.id, actor=by)
+    return run

@@ -1,0 +1,208 @@
+"""Everything that is stored. Each dataclass is a row, and its table is derived from it.
+
+A change here needs a migration; a test compares the two. Times are Unix seconds on the database's clock.
+"""
+
+from dataclasses import dataclass, field, fields
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+import sqlalchemy as sa
+
+Json = dict[str, Any]
+Signoff = Literal["auto", "confirm", "single", "dual", "deny"]
+RunState = Literal["running", "waiting", "paused", "done", "stopped"]
+Origin = Literal["slack", "hand", "undo", "again", "cli"]
+ActionState = Literal[
+    "pending", "approved", "running", "succeeded", "failed", "unknown",
+    "rejected", "expired", "superseded", "stale", "cancelled",
+]  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One request by one requester. Its steps are in the journal."""
+
+    id: str
+    channel: str
+    thread: str
+    message: str  # What asked. It is unique in its channel, so a redelivery cannot start a second run.
+    requester: str
+    origin: Origin  # Only "slack" runs use the model; the others make calls that a person chose.
+    created: float
+    state: RunState = "running"
+    version: int = 0  # Raised by every change, to fence off a worker that has fallen behind.
+    rounds: int = 1  # Each Continue at a limit grants the run's limits once more.
+    turns: int = 0
+    calls: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The writes of one turn: one card, one sign-off, one deadline."""
+
+    id: str
+    run: str
+    channel: str
+    thread: str
+    requester: str
+    created: float
+    deadline: float
+    signoff: Signoff
+    approvers: list[list[str]]  # A signer must be in every one of these lists.
+    seal: str  # Digest of the revision. Buttons carry it, so a click signs exactly what was shown.
+    facts: Json  # The request, reasoning and evidence, as they stood when it was proposed.
+    state: Literal["pending", "approved", "settled"] = "pending"
+    revision: int = 1
+    signatures: list[Json] = field(default_factory=list)
+    editors: list[str] = field(default_factory=list)
+    route: str | None = None  # "ask" until the requester agrees to share the card; then the channel.
+    delivered: float | None = None
+    nudges: int = 0  # Approvers hear twice at most: a notice, then a reminder.
+    due: float | None = None  # When the clock next matters to this plan.
+    ending: Json | None = None  # Who or what cut it short, and why.
+    glass: Json | None = None  # Who broke the glass and why, and who reviewed that.
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """One proposed write, in one revision of its plan."""
+
+    id: str
+    plan: str
+    revision: int
+    position: int
+    run: str
+    call: str
+    tool: str
+    args: Json
+    terms: str  # Digest of the tool's executable fields and of the policy that covers it.
+    key: str  # The idempotency key.
+    target: str
+    twin: str  # Digest of tool and arguments, equal for duplicates.
+    created: float
+    facts: Json  # Title, risk, live values and warnings, for the card.
+    state: ActionState = "pending"
+    began: float | None = None
+    ended: int | None = None  # The journal's position when its outcome was last recorded.
+    summary: str | None = None
+    data: Any | None = None  # What it returned, as the model sees it.
+    undo: Json | None = None  # The call that would reverse it.
+    undoes: str | None = None  # The action that this one reverses.
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """A takeover of one thread, or a freeze. An empty channel or tool means all of them."""
+
+    id: str
+    kind: Literal["takeover", "freeze"]
+    channel: str
+    thread: str
+    tool: str
+    holder: str
+    reason: str
+    created: float
+    facts: Json  # What a takeover interrupted; where a freeze is announced.
+    lifted: float | None = None
+    lifted_by: str | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Posted:
+    """A message that Slack has taken from the outbox."""
+
+    id: str
+    channel: str
+    ts: str
+
+
+@dataclass(frozen=True, slots=True)
+class Heard:
+    """A typed message that was dealt with but started no run. Slack may deliver it again."""
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Bookmark:
+    """How far a follower of the journal has got."""
+
+    id: str
+    seq: int
+
+
+metadata = sa.MetaData()
+TABLES: dict[type, sa.Table] = {}
+TYPES: dict[Any, Any] = {str: sa.Text, Literal: sa.Text, int: sa.BigInteger, float: sa.Double}
+
+
+def _table(name: str, row: type, *indexes: sa.Index) -> sa.Table:
+    columns = []
+    for each in fields(row):
+        kinds = get_args(each.type) if get_origin(each.type) in (Union, UnionType) else (each.type,)
+        kind = TYPES.get(get_origin(kinds[0]) or kinds[0], sa.JSON(none_as_null=True))
+        columns.append(sa.Column(each.name, kind, primary_key=each.name == "id", nullable=NoneType in kinds))
+    TABLES[row] = sa.Table(name, metadata, *columns, *indexes)
+    return TABLES[row]
+
+
+runs = _table(
+    "runs",
+    Run,
+    sa.Index("runs_message", "channel", "message", unique=True),
+    sa.Index("runs_thread", "channel", "thread", "created"),
+    sa.Index("runs_state", "state"),
+)
+plans = _table(
+    "plans", Plan, sa.Index("plans_run", "run"), sa.Index("plans_state", "state"), sa.Index("plans_due", "due")
+)
+actions = _table(
+    "actions",
+    Action,
+    sa.Index("actions_plan", "plan"),
+    sa.Index("actions_run", "run"),
+    sa.Index("actions_target", "target", "created"),
+    sa.Index("actions_tool", "tool", "created"),
+    sa.Index("actions_state", "state", "twin"),
+)
+holds = _table("holds", Hold, sa.Index("holds_lifted", "lifted"), sa.Index("holds_thread", "channel", "thread"))
+posted = _table("posted", Posted)
+heard = _table("heard", Heard)
+bookmarks = _table("bookmarks", Bookmark)
+
+SEQ = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # Only INTEGER makes it SQLite's row id.
+
+journal = sa.Table(
+    "journal",
+    metadata,
+    sa.Column("seq", SEQ, primary_key=True, autoincrement=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("run", sa.Text, nullable=False),
+    sa.Column("subject", sa.Text, nullable=False),
+    sa.Column("actor", sa.Text, nullable=False),
+    sa.Column("facts", sa.Text, nullable=False),  # JSON, kept as the very text that was hashed.
+    sa.Column("digest", sa.LargeBinary, nullable=False),
+    sa.Column("hash", sa.LargeBinary, nullable=False),
+    sa.Index("journal_run", "run", "seq"),
+    sa.Index("journal_kind", "kind", "at"),
+)
+# People's words and tools' data sit beside the chain, so that erasing them leaves it whole.
+payloads = sa.Table(
+    "payloads",
+    metadata,
+    sa.Column("seq", SEQ, primary_key=True, autoincrement=False),
+    sa.Column("salt", sa.LargeBinary, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+)
+# One row, which is the one lock.
+head = sa.Table(
+    "head",
+    metadata,
+    sa.Column("seq", sa.BigInteger, nullable=False),
+    sa.Column("hash", sa.LargeBinary, nullable=False),
+)

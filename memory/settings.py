@@ -1,0 +1,75 @@
+"""What every package's settings are built from: strict about names, lenient about how people type values."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+T = TypeVar("T")
+UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+class Refusal(Exception):
+    """Something that cannot be done. The message is for a person, and says what to do next."""
+
+
+class Misfit(ValueError):
+    """A setting that is wrong in the light of another. `path` leads to it from the model being checked."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that helps with a name that was not found."""
+    names = sorted(known)
+    if close := get_close_matches(name.lower(), names, n=1) or get_close_matches(name, names, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(names[:30])}." if names else "None are defined."
+
+
+def seconds(value: object) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w|)(?:(?<=m)ins?|(?<=s)ecs?)?", str(value).strip().lower())
+    if not found:
+        raise ValueError(f"{value!r} is not a duration. Write it like 30s, 15m or 2h.")
+    return float(found[1]) * UNITS[found[2] or "s"]
+
+
+def spell(duration: float) -> str:
+    """A duration as it would be written in a file."""
+    unit = next((unit for unit in "dhms" if duration % UNITS[unit] == 0), "s")
+    return f"{duration / UNITS[unit]:g}{unit}"
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
+
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Upper = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
+Duration = Annotated[float, BeforeValidator(seconds, json_schema_input_type=str | float), Field(gt=0)]
+Many = Annotated[list[T], BeforeValidator(_listed)]
+# For lists of people: an empty one is refused, since leaving the key out would mean a wider default.
+Some = Annotated[list[T], BeforeValidator(_listed), Field(min_length=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return {} if given is None else given
+        tidy = {}
+        for key, value in given.items():
+            name = str(key).lower()
+            if name not in cls.model_fields:
+                raise Misfit(f"This key is not known. {suggest(name, cls.model_fields)}", key)
+            if name in tidy:
+                raise Misfit("This key is given twice. Keep one.", key)
+            tidy[name] = value
+        return tidy

@@ -1,0 +1,86 @@
+"""A run's steps, folded from its journal entries. Steps are only ever appended."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from memory import journal
+from memory.database import Reader
+from memory.journal import Entry
+from memory.schema import Json
+
+Outcome = Literal["succeeded", "failed", "unknown", "refused", "rejected", "expired", "stale", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    id: str  # Unique in its run.
+    tool: str
+    arguments: str  # JSON, as it was given.
+    undoes: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What came of a call. For a write, "failed" means provably not applied."""
+
+    outcome: Outcome
+    summary: str = ""
+    data: Any = None
+    retry_after: float | None = None  # Set when another attempt could go better: the least wait, in seconds.
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome == "succeeded"
+
+
+@dataclass(slots=True)
+class Turn:
+    """What the model said, or the calls that a person chose."""
+
+    text: str
+    calls: list[Call]
+    cut: bool  # The reply was cut short, so its calls cannot be trusted.
+    native: Json  # Fields that the provider wants back, such as its reasoning.
+    results: dict[str, Entry] = field(default_factory=dict)
+
+
+class Transcript:
+    request: Entry
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.steps: list[Turn | Entry] = []  # Turns, and the moments when a person said to continue.
+        self.turn: Turn | None = None
+        self.entries: list[Entry] = []
+        self.extend(entries)
+
+    @classmethod
+    def load(cls, db: Reader, run: str) -> "Transcript":
+        return cls(journal.of_run(db, run))
+
+    def extend(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self.entries.append(entry)
+            match entry.kind:
+                case "run.started":
+                    self.request = entry
+                case "model.replied" | "calls.chosen":
+                    said = entry.payload
+                    calls = [Call(**call) for call in said.get("calls", [])]
+                    self.turn = Turn(said.get("text", ""), calls, said.get("cut", False), said.get("native", {}))
+                    self.steps.append(self.turn)
+                case "call.returned" if self.turn:
+                    self.turn.results[entry.facts["call"]] = entry
+                case "run.continued":
+                    self.steps.append(entry)
+
+    @property
+    def asked(self) -> str:
+        return str(self.request.payload.get("text", ""))
+
+    @property
+    def open_calls(self) -> list[Call]:
+        return [call for call in self.turn.calls if call.id not in self.turn.results] if self.turn else []
+
+    def results(self) -> Iterator[Entry]:
+        return (entry for entry in self.entries if entry.kind == "call.returned")

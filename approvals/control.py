@@ -10,7 +10,7 @@ from approvals.roles import Roles, Unreachable
 from memory import journal, runs
 from memory.database import Reader, Tx
 from memory.schema import Hold, Json, Run
-from memory.settings import Refusal, suggest
+from memory.settings import Refusal
 from memory.transcript import Call
 
 REMEMBERED = 7 * 86400
@@ -86,15 +86,20 @@ class Control:
         await self._gate.roles(0).require_on_call(user)
         return await self._db.write(holds.lift, id, user, self._db.redactor.mask(note))
 
-    async def freeze(self, user: str, channel: str, tool: str, reason: str, announce: list[str]) -> Hold:
-        name = await self._brake(user)
-        writes = [each.name for each in self._gate.policy.tools.values() if each.writes]
-        if tool and tool not in writes:
-            raise Refusal(f"{tool} is not a tool that writes, so nothing was frozen. {suggest(tool, writes)}")
-        return await self._db.write(holds.freeze, channel, tool, user, name, self._db.redactor.mask(reason), announce)
+    async def hand_back(self, channel: str, thread: str, user: str, note: str) -> None:
+        if not (hold := await self._db.read(holds.takeover_of, channel, thread)):
+            raise Refusal("Nobody holds this thread, so there is nothing to hand back.")
+        await self.lift(hold.id, user, note)
+
+    async def freeze(self, user: str, channel: str, tool: str, reason: str) -> Hold:
+        name, policy = await self._brake(user), self._gate.policy
+        return await self._db.write(holds.freeze, channel, tool, user, name, self._db.redactor.mask(reason), policy)
+
+    async def unfreeze(self, user: str, id: str) -> Hold:
+        return await self.lift((await self._db.read(holds.freeze_named, id)).id, user)
 
     async def holding(self, id: str, user: str) -> Hold:
-        hold = await self._db.read(lambda db: db.get(Hold, id))
+        hold: Hold = await self._db.read(Reader.get, Hold, id)
         if hold.lifted is not None or hold.holder != user:
             raise Refusal("Only the person who holds this thread can run tools in it by hand.")
         return hold

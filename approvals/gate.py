@@ -23,6 +23,7 @@ from tools import arguments, templates
 from tools.adapters.builtin import TRANSFER
 from tools.executor import Executor
 
+PASSING = (Unreachable, Unavailable)  # No verdict on what was asked: it may work next time.
 PLAN_SIZE = 100
 SIDE_BY_SIDE = 2  # Reads of one tool in one turn.
 LOOK_BACK = 20  # Earlier runs of the thread that count as its history.
@@ -41,8 +42,8 @@ class Batch:
     results: dict[str, tuple[Result, Json, Json]] = field(default_factory=dict)  # With notes and facts, by call.
 
     def refuse(self, call: Call, why: Refusal) -> None:
-        if isinstance(why, Unreachable | Unavailable):
-            raise why  # No verdict on the call: the turn is tried again.
+        if isinstance(why, PASSING):
+            raise why
         tool = self.policy.tools.get(call.tool)
         known: Json = {
             "write": bool(tool and tool.writes),
@@ -213,6 +214,7 @@ class Gate:
         shown = {
             "where": batch.asker.place.key, "origin": run.origin, "name": batch.asker.person.name, "since": run.created,
             "asked": transcript.asked, "earlier": words[-2:] if run.origin == "slack" else [], "private": private,
+            "closed": batch.asker.place.private,
             "rationale": "\n".join(reasons) or transcript.turn.text, "evidence": facts.evidence(transcript),
             "requester_counts": batch.policy.access.approvals.requester_counts,
         }  # fmt: skip
@@ -252,6 +254,7 @@ class Gate:
             draft.facts |= {
                 "title": tool.title_for(draft.args), "risk": tool.risk_level, "environment": tool.environment,
                 "undoable": bool(tool.undo and tool.undo.tool in policy.whitelist(asker.place.key)), "glass": tool.break_glass,
+                "amounts": [name for name, p in tool.properties.items() if p.get("type") == "number" or "amount" in name],
             }  # fmt: skip
             if tool.message:
                 draft.facts["audience"], draft.floor = await facts.audience(draft, policy.access.messages, roles)

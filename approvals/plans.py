@@ -145,8 +145,13 @@ def _record_revision(tx: Tx, kind: str, plan: Plan, added: list[Action], policy:
     }
     note(
         tx, kind, plan, shown, actor, seal=plan.seal, signoff=plan.signoff, approvers=plan.approvers,
-        policy=policy.version, tools=[each.tool for each in added],
+        policy=policy.version, tools=[each.tool for each in added], undoes=_undone(added),
     )  # fmt: skip
+
+
+def _undone(revision: Sequence[Action]) -> list[str]:
+    """The plans that these actions reverse."""
+    return sorted({each.undoes.partition(".")[0] for each in revision if each.undoes})
 
 
 def deliver(tx: Tx, id: str, at: float, settings: Approvals) -> None:
@@ -223,7 +228,15 @@ def conclude(tx: Tx, found: Card) -> Card:
         return found
     review = found.plan.glass["due"] if found.plan.glass and "reviewer" not in found.plan.glass else None
     found = Card(plan := tx.change(found.plan, state="settled", due=review), found.actions)
-    note(tx, "plan.settled", plan, outcome=found.outcome)
+    run = tx.get(Run, plan.run)
+    note(
+        tx,
+        "plan.settled",
+        plan,
+        outcome=found.outcome,
+        after_stop=run.state == "stopped",
+        undoes=_undone(found.actions),
+    )
     for action in found.actions:
         notes = {"args": action.args, "target": action.target, "edited": "was" in action.facts}
         runs.returned(
@@ -236,7 +249,7 @@ def conclude(tx: Tx, found: Card) -> Card:
             action=action.id,
             write=action.facts["risk"] != "readonly",
         )
-    if (run := tx.get(Run, plan.run)).state == "waiting":
+    if run.state == "waiting":
         runs.move(tx, run, state="running")
     return found
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Self
+from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -33,6 +34,13 @@ def principal(text: str) -> str | None:
     return text.lower() if re.fullmatch(r"[^@\s]+@[^@\s]+\.[^@\s]+", text) else slack_id(text, "UWS")
 
 
+def _zone(name: str) -> str:
+    zones = {zone.lower(): zone for zone in available_timezones()}
+    if name.lower() not in zones:
+        raise ValueError(f"{name} is not a time zone. {suggest(name, zones.values())}")
+    return zones[name.lower()]
+
+
 ChannelId = Annotated[str, AfterValidator(channel_id)]
 
 
@@ -52,6 +60,12 @@ class Messages(Settings):
     recipients: Many[str] = []
     internal: Many[str] = []  # Addresses outside Slack are taken for outsiders unless they match one of these.
     wide: int = Field(50, ge=1)
+
+
+class Digest(Settings):
+    channel: ChannelId | None = None  # The audit channel, which also gets alerts.
+    schedule: str = "0 9 * * mon"
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
 
 
 class Channel(Settings):
@@ -83,6 +97,7 @@ class Access(Settings):
     approvals: Approvals = Approvals()
     takeover: Takeover = Takeover()
     messages: Messages = Messages()
+    digest: Digest = Digest()
     channels: Mapping[str, Channel] = {}
     rules: Many[Rule] = []
     prohibited: list[Annotated[list[str], Field(min_length=2)]] = []  # Tools that no one channel may have together.

@@ -8,12 +8,12 @@ from typing import Any
 
 from approvals import facts, holds, ledger, plans
 from approvals.drafts import Draft
-from approvals.gate import Gate, rated
+from approvals.gate import PASSING, Gate, rated
 from approvals.plans import Card
 from approvals.policy import SIGNATURES, Asker, Policy
 from approvals.roles import Roles, Unreachable
 from memory import journal
-from memory.database import Tx, Unavailable
+from memory.database import Tx
 from memory.schema import Action, ActionState, Json, Plan, Run
 from memory.settings import Refusal
 from memory.transcript import Call, Result
@@ -81,7 +81,7 @@ class Writes:
         try:
             cleared = await self._clear(card, action)
             card, begun = await self._db.write(self._begin, action, cleared)
-        except (Unreachable, Unavailable):
+        except PASSING:
             raise
         except Refusal as why:
             return await self._db.write(_halt, action, why)

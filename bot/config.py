@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
-from zoneinfo import available_timezones
 
 import sqlalchemy as sa
 from dotenv import dotenv_values
@@ -14,11 +13,11 @@ from pydantic import AfterValidator, ValidationInfo, field_validator
 
 from approvals import lint
 from approvals.policy import Policy
-from approvals.settings import Access, Channel, ChannelId
+from approvals.settings import Access, Channel
 from bot.agent.settings import Limits, ModelSettings
 from bot.files import BadFile, Document, Where
 from memory.redaction import Redactor
-from memory.settings import Duration, Many, Misfit, Settings, suggest
+from memory.settings import Duration, Many, Misfit, Settings
 from tools import registry
 from tools.adapters.builtin import builtins
 from tools.connections import CREDENTIAL, Connection
@@ -30,13 +29,6 @@ VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
 Environment = Mapping[str, str]
 
 
-def _zone(name: str) -> str:
-    zones = {zone.lower(): zone for zone in available_timezones()}
-    if name.lower() not in zones:
-        raise ValueError(f"{name} is not a time zone. {suggest(name, zones.values())}")
-    return zones[name.lower()]
-
-
 def _host(host: str) -> str:
     if not re.fullmatch(r"(\*\.)?[\w-]+(\.[\w-]+)*", host):
         raise ValueError("Give only a host, like grafana.example.com or *.example.com.")
@@ -46,12 +38,6 @@ def _host(host: str) -> str:
 class ChannelSettings(Channel):
     limits: Limits = Limits()
     instructions: str = ""
-
-
-class Digest(Settings):
-    channel: ChannelId | None = None  # The audit channel, which also gets alerts.
-    schedule: str = "0 9 * * mon"
-    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
 
 
 class SlackSettings(Settings):
@@ -68,7 +54,6 @@ class Config(Access):
     connections: dict[str, Connection] = {}
     channels: dict[str, ChannelSettings] = {}
     limits: Limits = Limits()
-    digest: Digest = Digest()
     slack: SlackSettings = SlackSettings()
 
     @field_validator("model", mode="before")

@@ -7,11 +7,11 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from approvals import plans
-from approvals.roles import Unreachable
+from approvals.gate import PASSING
 from approvals.writes import Writes
 from bot.agent.loop import Agent
 from memory import runs
-from memory.database import Database, Tx, Unavailable
+from memory.database import Database, Tx
 from memory.journal import Entry
 from memory.schema import Run
 
@@ -60,9 +60,9 @@ class Worker:
 
     def _wake(self, id: str, work: Callable[[str], Awaitable[None]]) -> None:
         self._again.add(id)
-        if id not in self._tasks and not self._closing:
+        if not self._closing and (id not in self._tasks or self._tasks[id].done()):
             self._tasks[id] = task = asyncio.create_task(self._work(id, work), name=id)
-            task.add_done_callback(lambda _: self._tasks.pop(id))
+            task.add_done_callback(lambda done: self._tasks.pop(id) if self._tasks.get(id) is done else None)
 
     async def _work(self, id: str, work: Callable[[str], Awaitable[None]]) -> None:
         try:
@@ -70,7 +70,7 @@ class Worker:
                 self._again.remove(id)
                 with suppress(runs.Overtaken):
                     await work(id)
-        except (Unreachable, Unavailable) as trouble:
+        except PASSING as trouble:
             log.warning("%s will be picked up again: %s", id, trouble)
         except Exception:
             log.exception("%s broke off", id)

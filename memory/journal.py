@@ -43,12 +43,13 @@ def fingerprint(*values: Any) -> str:
     return sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:32]
 
 
+PAGE = 1000
 _COLUMNS = [journal.c[name] for name in ("seq", "at", "kind", "run", "subject", "actor", "facts")]
 BARE = sa.select(*_COLUMNS, sa.null()).order_by(journal.c.seq)
 WHOLE = (
     sa.select(*_COLUMNS, payloads.c.body).outerjoin(payloads, payloads.c.seq == journal.c.seq).order_by(journal.c.seq)
 )
-_AFTER = BARE.where(journal.c.seq > sa.bindparam("seq")).limit(1000)
+_AFTER = BARE.where(journal.c.seq > sa.bindparam("seq")).limit(PAGE)
 _AT = WHOLE.where(journal.c.seq == sa.bindparam("seq"))
 _OF_RUN = WHOLE.where(journal.c.run == sa.bindparam("run"), journal.c.kind != "call.detail")
 _LAST = (

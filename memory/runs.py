@@ -126,9 +126,9 @@ def pause(tx: Tx, run: Run, cause: str, reason: str) -> Run:
 
 def hand_off(tx: Tx, run: Run, by: str, reason: str) -> Run:
     """End a run by asking on-call to take it over. `by` is empty when the agent asks."""
-    run = move(tx, run, state="done")
-    tx.record("run.handed_off", {"reason": reason}, run=run.id, actor=by)
-    return run
+    ended = move(tx, run, state="done")
+    tx.record("run.handed_off", {"reason": reason}, run=run.id, actor=by, was=run.state)
+    return ended
 
 
 def carry_on(tx: Tx, run: Run, by: str, another_round: bool) -> Run:

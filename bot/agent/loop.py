@@ -4,8 +4,7 @@ import re
 import time
 from dataclasses import replace
 
-from approvals.gate import Gate
-from approvals.roles import Unreachable
+from approvals.gate import PASSING, Gate
 from bot.agent import prompt
 from bot.agent.dialects import Reply
 from bot.agent.model import Model
@@ -13,7 +12,7 @@ from bot.agent.prompt import Prompt
 from bot.agent.settings import Limits
 from bot.config import Config
 from memory import runs
-from memory.database import Tx, Unavailable
+from memory.database import Tx
 from memory.journal import Entry
 from memory.schema import Run
 from memory.settings import Refusal
@@ -49,7 +48,7 @@ class Agent:
                     messages = messages or await self._prompt(run, transcript)
                     run, entries = await self._turn(run, transcript, messages, key, limits)
                 transcript.extend(entries)
-        except (Unreachable, Unavailable):
+        except PASSING:
             raise  # These pass by themselves, and the run is picked up again.
         except Refusal as trouble:
             await self._db.write(runs.pause, run, "trouble", str(trouble))

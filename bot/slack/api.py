@@ -16,7 +16,8 @@ POST = "chat.postMessage"
 READS = ("users.", "usergroups.", "conversations.")  # These take a query, not JSON.
 UNSURE = {"internal_error", "fatal_error", "request_timeout", "service_unavailable"}
 # Someone can mend these, so what is waiting on them is kept.
-PASSING = {*UNSURE, "ratelimited", "rate_limited", "invalid_auth", "token_expired", "token_revoked", "account_inactive", "org_login_required", "team_added_to_org"}  # fmt: skip
+PASSING = UNSURE | {"ratelimited", "rate_limited", "org_login_required", "team_added_to_org"}
+PASSING |= {"invalid_auth", "token_expired", "token_revoked", "account_inactive", "missing_scope"}
 QUIET = {"parse": "none", "unfurl_links": False, "unfurl_media": False}
 Limit = tuple[str, str]
 

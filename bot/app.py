@@ -1,0 +1,225 @@
+"""Puts the parts together, and keeps them going."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from filelock import FileLock, Timeout
+
+from approvals.control import Control
+from approvals.gate import Gate
+from approvals.signoff import Signoff
+from approvals.writes import Writes
+from bot.agent.loop import Agent
+from bot.agent.model import Model
+from bot.config import Setup
+from bot.reload import Reloader
+from bot.slack.api import Slack, SlackError
+from bot.slack.directory import SlackDirectory
+from bot.slack.intake import Intake
+from bot.slack.messenger import SlackMessenger
+from bot.slack.outbox import Outbox
+from bot.slack.socket import Socket
+from bot.worker import Worker
+from memory import journal
+from memory.database import Clock, Database, Tx, Unavailable
+from memory.redaction import Redactor
+from memory.schema import Bookmark
+from memory.settings import Refusal
+from tools.adapters.builtin import Messages
+from tools.adapters.http import Http
+from tools.executor import Adapter, Executor
+
+log = logging.getLogger(__name__)
+POLL = 0.25  # Seconds until another process's entries are seen, such as the command line's.
+TICK = 1
+OUTBOX = "outbox"
+Wrap = Callable[[Adapter], Adapter]
+
+
+@dataclass
+class Core:
+    """What a command needs to pass the gate, with or without a running bot."""
+
+    db: Database
+    slack: Slack
+    gate: Gate
+
+
+@asynccontextmanager
+async def core(
+    setup: Setup, clock: Clock = time.time, redactor: Redactor | None = None, wrap: Wrap = lambda it: it
+) -> AsyncIterator[Core]:
+    (redactor := redactor or Redactor()).learn(setup.secrets)
+    async with AsyncExitStack() as stack:
+        db = Database(setup.database, redactor, clock)
+        stack.push_async_callback(db.close)
+        slack, http = Slack(setup.env), Http(redactor)
+        stack.push_async_callback(slack.close)
+        stack.push_async_callback(http.close)
+        executor = Executor({"http": wrap(http), "slack": Messages(SlackMessenger(slack, clock))}, redactor)
+        yield Core(db, slack, Gate(db, setup.policy, SlackDirectory(slack, clock), executor))
+
+
+def bot_lock(db: Database) -> FileLock:
+    return FileLock(f"{db.path}.lock", blocking=False)
+
+
+class Bot:
+    def __init__(self, setup: Setup, parts: Core, reloader: Reloader) -> None:
+        self.setup, self.db, self.slack, self.gate = setup, parts.db, parts.slack, parts.gate
+        self.grace = 20.0  # Seconds that a write in flight is given at shutdown.
+        self._reloader = reloader
+        self._stack = AsyncExitStack()
+        self._ticking = asyncio.Lock()
+        self._seen = self._saved = 0
+
+    async def start(self) -> None:
+        setup, db, gate, stack = self.setup, self.db, self.gate, self._stack
+        for name in ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"):
+            if name not in setup.env:
+                raise Refusal(f"{name} is not set. Add it to .env; `foureyes doctor` checks the rest.")
+        try:
+            stack.enter_context(bot_lock(db))  # A second bot would take this one's writes in flight for a crash's.
+        except Timeout:
+            raise Refusal(f"Another Foureyes is running on {db.path}. Stop it first.") from None
+        try:
+            await self.slack.identify()
+        except SlackError as error:
+            raise Refusal(f"{error} Check SLACK_BOT_TOKEN and the network, or run `foureyes doctor`.") from None
+        bookmark, head = await db.read(lambda db: (db.find(Bookmark, OUTBOX), journal.position(db)))
+        self._seen = self._saved = bookmark.seq if bookmark else 0
+        self._signoff = Signoff(gate)
+        self._agent = Agent(gate, setup.config, self._model(setup))
+        self.intake = Intake(gate, self._signoff, Control(gate), self.slack, setup.config.slack)
+        self.outbox = Outbox(db, self.slack, setup.config, head)
+        self.socket = Socket(self.intake, self.slack, setup.env["SLACK_APP_TOKEN"], db.clock)
+        self.worker = Worker(db, self._agent, Writes(gate, self.socket.catch_up))
+        await db.write(self._reloader.record, setup)
+        # Unwound in reverse: stop listening, let writes land, then stop showing.
+        stack.push_async_callback(self._save_bookmark)
+        self._background(self.outbox.run())
+        self._background(self._follow())
+        stack.push_async_callback(lambda: self.worker.close(self.grace))
+        stack.push_async_callback(self.intake.close)
+        stack.push_async_callback(self.socket.close)
+        await self.socket.connect()
+        await self.worker.recover()
+        self._background(self._learn_on_call())
+        scheduler = AsyncIOScheduler(timezone="UTC")
+        scheduler.add_job(self._scheduled, "interval", seconds=TICK, coalesce=True, misfire_grace_time=None)
+        scheduler.start()
+        stack.push_async_callback(_shut_down, scheduler)
+
+    async def stop(self) -> None:
+        await self._stack.aclose()
+
+    def _model(self, setup: Setup) -> Model:
+        model = Model(setup.config.model, setup.env)
+        self._stack.push_async_callback(model.close)
+        return model
+
+    def _background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._stack.push_async_callback(_cancel, asyncio.create_task(work))
+
+    async def _follow(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            changed, entries = self.db.next_change(), []
+            with suppress(Unavailable):
+                for entry in (entries := await self.db.read(journal.after, self._seen)):
+                    self.worker.notice(entry)
+                    await self.outbox.notice(entry)
+                    self._seen = entry.seq
+            if len(entries) < journal.PAGE:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(loop.time() + POLL):
+                        await changed.wait()
+            else:
+                await asyncio.sleep(0)
+
+    async def _learn_on_call(self) -> None:
+        """Know who is on call ahead of need, so that a takeover still works if Slack's API then fails."""
+        with suppress(Refusal):
+            await self.gate.roles().eligible([self.gate.policy.access.takeover.roles], 50)
+
+    async def _scheduled(self) -> None:
+        with suppress(asyncio.CancelledError):  # At shutdown, which APScheduler would log as an error.
+            await self.tick()
+
+    async def tick(self) -> None:
+        """Act on deadlines, edited files and dropped work. The state is all in the database; this only looks."""
+        async with self._ticking:
+            jobs: tuple[Callable[[], Awaitable[None]], ...] = (
+                self._reload,
+                self._signoff.sweep,
+                self.worker.recover,
+                self._save_bookmark,
+            )
+            for job in jobs:
+                try:
+                    await job()
+                except Refusal as trouble:
+                    log.warning("%s", trouble)
+
+    async def _reload(self) -> None:
+        if setup := await self._reloader.changed(self.db):
+            if (setup.config.model, setup.secrets, setup.env) != (
+                self.setup.config.model,
+                self.setup.secrets,
+                self.setup.env,
+            ):
+                self._agent.model = self._model(setup)
+            self.slack.client.token = setup.env.get("SLACK_BOT_TOKEN", self.slack.client.token)
+            self.setup, self.gate.policy = setup, setup.policy
+            self._agent.config = self.outbox.config = setup.config
+            self.intake.hearing.settings = setup.config.slack
+            await self.db.insist(self._reloader.record, setup)
+
+    async def _save_bookmark(self) -> None:
+        if (shown := (self.outbox.oldest or self._seen + 1) - 1) > self._saved:
+            await self.db.write(_bookmark, shown)
+            self._saved = shown
+
+    async def settled(self) -> bool:
+        """Whether everything that has been committed has been acted on and shown."""
+        return (
+            self._seen == await self.db.read(journal.position) and not self.worker.busy and self.outbox.oldest is None
+        )
+
+
+@asynccontextmanager
+async def running(
+    reloader: Reloader, clock: Clock = time.time, redactor: Redactor | None = None, wrap: Wrap = lambda it: it
+) -> AsyncIterator[Bot]:
+    """A bot that is connected and at work."""
+    async with core(reloader.setup, clock, redactor, wrap) as parts:
+        bot = Bot(reloader.setup, parts, reloader)
+        try:
+            await bot.start()
+            yield bot
+        finally:
+            await bot.stop()
+
+
+def _bookmark(tx: Tx, seq: int) -> None:
+    if old := tx.find(Bookmark, OUTBOX):
+        tx.change(old, seq=seq)
+    else:
+        tx.add(Bookmark(OUTBOX, seq))
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+async def _shut_down(scheduler: AsyncIOScheduler) -> None:
+    scheduler.shutdown(wait=False)
+    await asyncio.sleep(0)  # It shuts down from the event loop.

@@ -1,0 +1,65 @@
+"""Picks up edited configuration while the bot runs. A file that does not load changes nothing."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from approvals import plans
+from bot import config
+from bot.agent import prompt
+from bot.config import Environment, Setup
+from memory import journal
+from memory.database import Database, Tx
+from memory.journal import fingerprint
+from memory.settings import Refusal
+
+log = logging.getLogger(__name__)
+
+
+class Reloader:
+    def __init__(
+        self, path: Path, env: Environment | None = None, adjust: Callable[[Setup], Setup] = lambda it: it
+    ) -> None:
+        self._load: Callable[[], Setup] = lambda: adjust(config.load(path, env))
+        self.setup = self._load()
+        self._loaded = self._last_seen = config.stamp(self.setup)
+
+    async def changed(self, db: Database) -> Setup | None:
+        """The new setup, once the files have changed and then held still for one look. A half-saved one is not read."""
+        stamp = await asyncio.to_thread(config.stamp, self.setup)
+        still, self._last_seen = stamp == self._last_seen, stamp
+        if not still or stamp == self._loaded:
+            return None
+        try:
+            setup = await asyncio.to_thread(self._load)
+            if setup.database != self.setup.database:
+                raise Refusal(f"{setup.path}: database: This cannot change while Foureyes runs. Restart it.")
+        except Refusal as why:
+            problems = str(why)
+            log.error("The new configuration was refused, and the last good one stays:\n%s", problems)
+            await db.write(lambda tx: tx.record("config.refused", {"problems": problems}))
+            self._loaded = stamp
+            return None
+        db.redactor.learn(setup.secrets)
+        self.setup, self._loaded = setup, stamp
+        return setup
+
+    @staticmethod
+    def record(tx: Tx, setup: Setup) -> None:
+        """Journal what has changed, and void the cards that were proposed under other terms."""
+        settings = setup.config.model_dump(mode="json", exclude={"connections", "database", "tools_dir"})
+        parts = {
+            **settings,
+            **{f"connections.{name}": connection.reach() for name, connection in setup.config.connections.items()},
+            **{f"tools.{name}": tool.model_dump(mode="json") for name, tool in setup.policy.tools.items()},
+            "prompt": prompt.SYSTEM,
+        }
+        digests = {name: fingerprint(part)[:12] for name, part in parts.items()}
+        old = last.facts["digests"] if (last := journal.last(tx, "config.loaded")) else {}
+        if changed := sorted(name for name in digests | old if digests.get(name) != old.get(name)):
+            now = {name: parts.get(name) for name in changed}
+            tx.record("config.loaded", now, policy=setup.policy.version, changed=changed, digests=digests)
+            log.info("Configuration %s is in force", setup.policy.version)
+        for id in plans.unsettled(tx):
+            plans.lapse(tx, id, setup.policy)

@@ -1,0 +1,141 @@
+"""`/foureyes …` and the message shortcut. None of it uses the model."""
+
+import re
+
+from approvals import holds, ledger, plans
+from approvals.control import Control
+from approvals.gate import Gate
+from bot.slack import handover, modals
+from bot.slack.api import Slack
+from bot.slack.arguments import more
+from bot.slack.blocks import Line, bold, code, count, link, person, rich, safe, when
+from memory import runs
+from memory.database import Reader
+from memory.schema import Hold, Json, Plan, Run
+from memory.settings import Refusal, suggest
+from memory.transcript import Transcript
+
+Answer = Json | list[Json]  # A dialog to open, or blocks to show privately.
+HELP = {
+    "@Foureyes <request>": "ask, in a channel or a DM",
+    "@Foureyes stop": "in a thread: end its runs and void their cards",
+    "@Foureyes takeover": "on-call, in a thread: stop the agent there and get a handover",
+    "@Foureyes resume [note]": "on-call, in a thread: hand it back",
+    "/foureyes takeover [run or link]": "the same, from anywhere",
+    "/foureyes resume <run or link>": "the same, from anywhere",
+    "/foureyes freeze [tool] [#channel] [reason]": "on-call: block writes; with no tool or channel, all of them",
+    "/foureyes unfreeze [id]": "on-call: lift a freeze",
+    "/foureyes status": "holds, waiting cards and unknown outcomes",
+}
+CHANNEL = re.compile(r"<#([A-Z0-9]+)(?:\|[^>]*)?>|([CG](?=[A-Z0-9]*\d)[A-Z0-9]{4,})")
+PERMALINK = re.compile(r"/archives/([A-Z0-9]+)/p(\d+)(\d{6})(?:\?\S*?thread_ts=([\d.]+))?")
+SHORT_ID = re.compile(r"[RAH]-[0-9A-Z]+", re.IGNORECASE)
+
+
+class Commands:
+    def __init__(self, gate: Gate, control: Control, slack: Slack) -> None:
+        self._gate, self._db, self._control, self._slack = gate, gate.db, control, slack
+
+    async def obey(self, user: str, channel: str, line: str) -> Answer:
+        verb, rest = [*line.split(None, 1), "", ""][:2]
+        known = {
+            "takeover": self._takeover,
+            "resume": self._resume,
+            "freeze": self._freeze,
+            "unfreeze": self._unfreeze,
+            "status": self._status,
+        }
+        if (verb := verb.lower()) in known:
+            return await known[verb](user, channel, rest.strip())
+        lead = [] if verb in ("", "help") else [f"I do not know “{safe(verb, 40)}”. {suggest(verb, known)}"]
+        return rich(lead, *([code(usage), f" {what}"] for usage, what in HELP.items()))
+
+    async def _thread(self, text: str) -> tuple[str, str, str]:
+        """The channel and thread that an id or a link at the start of `text` means, and the rest of the text."""
+        first, rest = [*text.split(None, 1), "", ""][:2]
+        if found := PERMALINK.search(first):
+            return found[1], found[4] or f"{found[2]}.{found[3]}", rest
+        if not SHORT_ID.fullmatch(first):
+            raise Refusal("Give a run's id, like R-91C, or a link to a message in its thread.")
+        row = await self._db.read(Reader.get, {"R": Run, "A": Plan, "H": Hold}[first[0].upper()], first.upper())
+        return row.channel, row.thread, rest
+
+    async def _takeover(self, user: str, here: str, text: str) -> Answer:
+        if text:
+            channel, thread, reason = await self._thread(text)
+            await self._control.take_over(channel, thread, user, reason)
+            return rich(
+                ["You hold ", link(self._slack.link(channel, thread), "that thread"), " now. The handover is there."]
+            )
+        await self._gate.roles().require_on_call(user)
+        options = {}
+        for run in [run for run in await self._db.read(runs.in_states, runs.LIVE) if run.thread][:-101:-1]:
+            asked = (
+                (await self._db.read(Transcript.load, run.id)).asked
+                if await self._visible(run.channel, user)
+                else "(private)"
+            )
+            options[run.id] = f"{run.id} {safe(asked, 60)}"
+        return modals.pick("Take over", "Active run", options, "take_over", "", "Take over")
+
+    async def _visible(self, channel: str, user: str) -> bool:
+        return not (await self._gate.roles().place(channel)).private or user in await self._gate.directory.members(
+            channel
+        )
+
+    async def _resume(self, user: str, here: str, text: str) -> Answer:
+        channel, thread, note = await self._thread(text)
+        await self._control.hand_back(channel, thread, user, note)
+        return rich(["Handed back."])
+
+    async def _freeze(self, user: str, here: str, text: str) -> Answer:
+        # Whatever is not plainly a tool or a channel is the reason, so a slip freezes more, never less.
+        words, tool, channel = text.split(), "", ""
+        writes = {name.lower(): name for name, each in self._gate.policy.tools.items() if each.writes}
+        while words:
+            if not tool and words[0].lower() in writes:
+                tool = writes[words.pop(0).lower()]
+            elif not channel and (found := CHANNEL.fullmatch(words[0])):
+                channel, _ = found[1] or found[2], words.pop(0)
+            else:
+                break
+        hold = await self._control.freeze(user, channel, tool, " ".join(words))
+        return rich(
+            [bold("🧊 Frozen: "), *handover.scope(hold), ". Lift it with ", code(f"/foureyes unfreeze {hold.id}"), "."]
+        )
+
+    async def _unfreeze(self, user: str, here: str, text: str) -> Answer:
+        hold = await self._control.unfreeze(user, text)
+        return rich(["Lifted the freeze on ", *handover.scope(hold), "."])
+
+    async def _status(self, user: str, here: str, text: str) -> Answer:
+        await self._gate.roles().require_member(user)
+        standing, live, waiting, unknown = await self._db.read(_overview)
+        lines: list[Line] = [
+            [bold("Foureyes is up. "), f"{count(live, 'run')} active, {count(len(waiting), 'card')} open."]
+        ]
+        for hold in standing[:15]:
+            what = (
+                ["🧊 Frozen: ", *handover.scope(hold)]
+                if hold.kind == "freeze"
+                else ["✋ Taken over: ", link(self._slack.link(hold.channel, hold.thread), "a thread")]
+            )
+            lines.append([*what, " by ", person(hold.holder), " since ", when(hold.created, day=True), f" ({hold.id})"])
+        # Ids and links only: what a card is about is for those who can open it.
+        for name, found in (("❓ Outcome unknown", unknown), ("Open", waiting)):
+            listed = [
+                [f"{name}: ", link(self._slack.link(plan.channel, plan.thread), plan.id) if plan.thread else plan.id]
+                for plan in found
+            ]
+            lines += more(listed, 10, "card")
+        return rich(*lines)
+
+
+def _overview(db: Reader) -> tuple[list[Hold], int, list[Plan], list[Plan]]:
+    unknown = dict.fromkeys(each.plan for each in ledger.unknown(db))
+    return (
+        holds.active(db),
+        len(runs.in_states(db, runs.LIVE)),
+        [db.get(Plan, id) for id in plans.unsettled(db)],
+        [db.get(Plan, id) for id in unknown],
+    )

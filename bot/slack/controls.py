@@ -1,0 +1,163 @@
+"""What each button and dialog does. A method's name is the `action_id` or `callback_id` that reaches it."""
+
+from dataclasses import dataclass, field
+
+from approvals import plans
+from approvals.control import Control
+from approvals.gate import Gate
+from approvals.plans import Card
+from approvals.signoff import Signoff
+from bot.slack import forms, modals
+from memory.database import Reader
+from memory.schema import Hold, Json, Run
+from memory.settings import Refusal
+from tools.spec import Tool
+
+
+@dataclass(frozen=True, slots=True)
+class Act:
+    """A click, or a submitted dialog."""
+
+    name: str
+    user: str
+    about: str  # The button's value: an id, and for a card its seal.
+    token: str = ""  # The dialog's id.
+    values: forms.Values = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return self.about.partition(" ")[0]
+
+    @property
+    def rest(self) -> str:
+        return self.about.partition(" ")[2]
+
+
+class Controls:
+    """Each returns a dialog to show, a private word for the person, or nothing if a message will show the effect."""
+
+    def __init__(self, gate: Gate, signoff: Signoff, control: Control) -> None:
+        self._gate, self._db, self._signoff, self._control = gate, gate.db, signoff, control
+
+    async def _open(self, act: Act) -> Card:
+        return await self._signoff.open_card(act.id, act.rest)
+
+    async def approve(self, act: Act) -> None:
+        await self._signoff.approve(act.id, act.rest, act.user)
+
+    async def review(self, act: Act) -> Json:
+        await self._signoff.require_signer(card := await self._open(act), act.user)
+        return modals.review(card, act.about)
+
+    async def reject(self, act: Act) -> Json:
+        await self._signoff.require_party(card := await self._open(act), act.user)
+        return modals.reject(card, act.about)
+
+    async def rejected(self, act: Act) -> None:
+        await self._signoff.reject(act.id, act.user, act.values.get("reason", ""))
+
+    async def discard(self, act: Act) -> None:
+        await self._open(act)
+        await self.rejected(act)
+
+    async def edit(self, act: Act) -> Json:
+        await self._signoff.require_party(card := await self._open(act), act.user)
+        return modals.edit(card, self._gate.policy.tools, act.about)
+
+    async def save(self, act: Act) -> None:
+        actions, tools = (await self._open(act)).actions, self._gate.policy.tools
+        edited = [
+            forms.arguments(tools[each.tool], each.args, act.values, each.position * (len(actions) > 1))
+            for each in actions
+        ]
+        await self._signoff.edit(act.id, act.rest, act.user, edited)
+
+    async def share(self, act: Act) -> None:
+        await self._signoff.share(act.id, act.rest, act.user)
+
+    async def details(self, act: Act) -> Json:
+        await self._gate.roles().require_member(act.user)
+        return await self._db.read(lambda db: modals.details(db, plans.card(db, act.id)))
+
+    async def glass(self, act: Act) -> Json:
+        await self._signoff.require_glass(card := await self._open(act), act.user)
+        return modals.glass(card, act.about)
+
+    async def broken(self, act: Act) -> None:
+        await self._signoff.break_glass(act.id, act.rest, act.user, act.values["reason"])
+
+    async def reviewed(self, act: Act) -> None:
+        await self._signoff.review(act.id, act.user)
+
+    async def happened(self, act: Act) -> None:
+        await self._signoff.settle(act.id, True, act.user)
+
+    async def did_not(self, act: Act) -> None:
+        await self._signoff.settle(act.id, False, act.user)
+
+    async def again(self, act: Act) -> None:
+        await self._signoff.again(act.id, act.user)
+
+    async def undo(self, act: Act) -> None:
+        await self._signoff.undo(act.id, act.user)
+
+    async def stop(self, act: Act) -> None:
+        await self._control.stop([await self._db.read(Reader.get, Run, act.id)], act.user)
+
+    async def carry_on(self, act: Act) -> None:
+        await self._control.carry_on(act.id, int(act.rest), act.user)
+
+    async def hand_off(self, act: Act) -> None:
+        await self._control.hand_off(act.id, int(act.rest), act.user)
+
+    async def take_over(self, act: Act) -> None:
+        run: Run = await self._db.read(Reader.get, Run, act.values.get("picked", act.id))
+        await self._control.take_over(run.channel, run.thread, act.user)
+
+    async def unfreeze(self, act: Act) -> None:
+        await self._control.lift(act.id, act.user)
+
+    async def pick_tool(self, act: Act) -> Json:
+        hold = await self._control.holding(act.id, act.user)
+        tools = self._gate.policy.whitelist((await self._gate.roles().place(hold.channel)).key)
+        options = {
+            name: f"{name} ({tool.risk_level})" for name, tool in sorted(tools.items()) if tool.adapter != "handover"
+        }
+        return modals.pick("Run a tool", "Tool", options, "fill_tool", act.id, "Next")
+
+    async def fill_tool(self, act: Act) -> Json:
+        await self._control.holding(act.id, act.user)
+        return modals.tool_form(self._tool(act.values["picked"]), f"{act.id} {act.values['picked']}")
+
+    async def run_tool(self, act: Act) -> None:
+        args = forms.arguments(self._tool(act.rest), {}, act.values)
+        await self._control.run_by_hand(act.id, act.user, act.token, act.rest, args)
+
+    def _tool(self, name: str) -> Tool:
+        if name not in self._gate.policy.tools:
+            raise Refusal(f"{name} has been removed from the configuration.")
+        return self._gate.policy.tools[name]
+
+    async def hand_back(self, act: Act) -> Json:
+        await self._gate.roles(0).require_on_call(act.user)
+        return modals.hand_back(act.id)
+
+    async def handed_back(self, act: Act) -> None:
+        await self._control.lift(act.id, act.user, act.values.get("note", ""))
+
+    async def hand_to(self, act: Act) -> Json:
+        roles, hold = self._gate.roles(), await self._db.read(Reader.get, Hold, act.id)
+        await roles.require_on_call(act.user)
+        others = await roles.eligible([self._gate.policy.access.takeover.roles], 30, [hold.holder])
+        options = {id: (await roles.person(id)).name for id in others}
+        return modals.pick("Hand to", "Other person on call", options, "handed_to", act.id, "Hand over")
+
+    async def handed_to(self, act: Act) -> None:
+        await self._control.hand_to(act.id, act.user, act.values["picked"])
+
+    async def timeline(self, act: Act) -> Json:
+        await self._gate.roles().require_member(act.user)
+        return await self._db.read(lambda db: modals.timeline(db, db.get(Hold, act.id)))
+
+    async def test_card(self, act: Act) -> str:
+        return "Your click reached Foureyes. This is a test card, so nothing ran."

@@ -1,0 +1,142 @@
+"""Decides what a typed message is: a request, a word of command, a remark, or nothing to do with us."""
+
+import re
+
+from approvals import holds, signoff
+from approvals.control import Control
+from approvals.gate import PASSING, Gate
+from bot.config import SlackSettings
+from bot.slack.api import Slack
+from memory import journal, runs
+from memory.database import Reader, Tx
+from memory.schema import Heard, Json
+from memory.settings import Refusal, spell
+
+SPOKEN = (None, "thread_broadcast", "file_share")  # Subtypes that are a person saying something new.
+COMMAND = re.compile(r"\W*(?:please\W+)?(stop|take[ -]?over|resume)\b(?![\w-])\W*(.*)", re.IGNORECASE | re.DOTALL)
+POLITE = re.compile(r"(?:(?:please|now|it|that|this|stop)\b\W*)*", re.IGNORECASE)
+MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+
+
+def readable(text: str) -> str:
+    """Slack's markup as the words that were typed."""
+
+    def typed(found: re.Match[str]) -> str:
+        target, label = found.groups()
+        if target[0] in "@!":
+            return label or found[0]
+        if target[0] == "#":
+            return f"#{label} ({target[1:]})" if label else found[0]
+        # Slack links whatever looks like an address. A label that says something else must not hide where it goes.
+        return (
+            label
+            if label and target.partition(":")[2].removeprefix("//") == label
+            else f"{label} ({target})"
+            if label and label != target
+            else target
+        )
+
+    return MARKUP.sub(typed, text).replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+
+class Hearing:
+    def __init__(self, gate: Gate, control: Control, slack: Slack, settings: SlackSettings) -> None:
+        self._db, self._control, self._slack = gate.db, control, slack
+        self.settings = settings
+
+    async def hear(self, channel: str, message: Json) -> None:
+        """Store what a message means. Hearing it again, in any of its deliveries, changes nothing."""
+        user, ts = message.get("user"), message["ts"]
+        if (
+            not user
+            or message.get("bot_id")
+            or message.get("subtype") not in SPOKEN
+            or user in (self._slack.user, "USLACKBOT")
+        ):
+            return
+        thread, raw = message.get("thread_ts") or ts, message.get("text", "").encode(errors="replace").decode()
+        raw, mentions = re.subn(rf"<@{self._slack.user}(?:\|[^>]*)?>", "", raw)
+        text = self._db.redactor.mask(readable(raw).strip())
+        addressed = bool(mentions) or runs.is_dm(channel)
+        if not addressed and thread == ts:
+            return
+        state = await self._db.read(_state, channel, thread, ts, user)
+        if state is None or not (addressed or state in ("asked", "waiting")):
+            return
+        try:
+            if addressed and await self._commanded(channel, thread, ts, user, text):
+                await self._db.write(_heard, channel, ts)
+            elif not addressed and state == "waiting":
+                await self._db.write(_remark, channel, thread, ts, user, text)
+            else:
+                sent = float(message.get("edited", {}).get("ts") or ts)
+                await self._db.write(self._start, channel, thread, ts, user, text or "(no words, just a mention)", sent)
+        except Refusal as why:
+            if not isinstance(why, PASSING):
+                await self._db.write(_heard, channel, ts)
+            raise
+
+    async def _commanded(self, channel: str, thread: str, ts: str, user: str, text: str) -> bool:
+        """Obey stop, takeover or resume. "Stop the worker" is a request, unless something is running to stop."""
+        if not (found := COMMAND.fullmatch(text)):
+            return False
+        verb, rest = found[1].lower(), found[2].strip()
+        alone = bool(POLITE.fullmatch(rest))
+        if verb == "stop":
+            here = await self._db.read(runs.in_states, runs.LIVE)
+            # In a DM people do not use threads. A stop that arrives late spares what was asked after it.
+            live = [
+                run for run in here
+                if run.channel == channel and (run.thread == thread or (thread == ts and runs.is_dm(channel)))
+                and (run.origin != "slack" or float(run.message) < float(ts))
+            ]  # fmt: skip
+            if live or alone:
+                await self._control.stop(live, user)
+            return bool(live or alone)
+        if verb == "resume":
+            if obeyed := bool(alone or await self._db.read(holds.takeover_of, channel, thread)):
+                await self._control.hand_back(channel, thread, user, rest)
+            return obeyed
+        if thread == ts:
+            raise Refusal("Type that in the thread that you want to take over, or use /foureyes takeover.")
+        await self._control.take_over(channel, thread, user, rest)
+        return True
+
+    def _start(self, tx: Tx, channel: str, thread: str, ts: str, user: str, text: str, sent: float) -> None:
+        if runs.asked_by(tx, channel, ts):
+            return
+        if thread != ts:
+            if hold := holds.takeover_of(tx, channel, thread):
+                raise holds.Held(hold)
+            signoff.remark(tx, channel, thread, user, text)
+        run = runs.start(tx, "slack", channel, thread, ts, user, text)
+        if tx.now - sent > self.settings.confirm_after:
+            runs.pause(
+                tx,
+                run,
+                "late",
+                f"This reached me more than {spell(self.settings.confirm_after)} after it was sent. Do you still want it?",
+            )
+
+
+def _state(db: Reader, channel: str, thread: str, ts: str, user: str) -> str | None:
+    """None if this message was heard before. Otherwise, whether this person was just asked something or has a card open."""
+    if runs.asked_by(db, channel, ts) or db.find(Heard, f"{channel}:{ts}"):
+        return None
+    found = runs.in_thread(db, channel, thread) if thread != ts else []
+    if found and (last := found[-1]).requester == user and last.state == "done":
+        ending = journal.of_run(db, last.id)[-1]
+        if ending.facts.get("asks") and db.now - ending.at < runs.IDLE and float(ts) > ending.at - 1:
+            return "asked"
+    return "waiting" if any(run.state == "waiting" and run.requester == user for run in found) else "idle"
+
+
+def _heard(tx: Tx, channel: str, ts: str) -> bool:
+    if new := tx.find(Heard, id := f"{channel}:{ts}") is None:
+        tx.add(Heard(id))
+    return new
+
+
+def _remark(tx: Tx, channel: str, thread: str, ts: str, user: str, text: str) -> None:
+    if _heard(tx, channel, ts):
+        signoff.remark(tx, channel, thread, user, text)

@@ -1,0 +1,217 @@
+"""Everything that Slack sends comes in here. It is stored, or applied, before it is acknowledged."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+from slack_bolt.async_app import AsyncAck, AsyncApp
+from slack_bolt.authorization import AuthorizeResult
+from slack_sdk.webhook.async_client import AsyncWebhookClient
+
+from approvals.control import Control
+from approvals.gate import PASSING, Gate
+from approvals.signoff import Signoff
+from bot.config import SlackSettings
+from bot.slack import forms, inert, modals
+from bot.slack.api import Slack, SlackError
+from bot.slack.blocks import rich, safe, words
+from bot.slack.commands import Commands
+from bot.slack.controls import Act, Controls
+from bot.slack.hearing import Hearing
+from memory.database import Tx, Unavailable
+from memory.schema import Json, Plan
+from memory.settings import Refusal
+
+log = logging.getLogger(__name__)
+ANYTHING = re.compile(".*")
+ACK_WITHIN = 2.5
+NOT_RECORDED = "Not recorded, try again."
+SLOW = "This is taking longer than Slack will wait, and is not recorded yet. If nothing changes shortly, try again."
+Answer = Json | list[Json] | str | None  # A dialog, a private reply, or nothing.
+
+
+class Intake:
+    def __init__(self, gate: Gate, signoff: Signoff, control: Control, slack: Slack, settings: SlackSettings) -> None:
+        self._db, self._slack, self._control = gate.db, slack, control
+        self.hearing = Hearing(gate, control, slack, settings)
+        self._controls = Controls(gate, signoff, control)
+        self._commands = Commands(gate, control, slack)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._hearing: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        identity = AuthorizeResult(
+            enterprise_id=slack.enterprise,
+            team_id=slack.team,
+            bot_user_id=slack.user,
+            bot_id=slack.bot,
+            bot_token=slack.client.token,
+        )
+
+        async def authorize() -> AuthorizeResult:
+            return identity
+
+        # With process_before_response, a listener that raises withholds the acknowledgement, and Slack sends again.
+        self.app = AsyncApp(
+            client=slack.client, authorize=authorize, process_before_response=True, request_verification_enabled=False
+        )
+        self.app.event(ANYTHING)(self._event)  # Every kind, as one that no listener matches is never acknowledged.
+        self.app.action(ANYTHING)(self._click)
+        self.app.view(ANYTHING)(self._submission)
+        self.app.command(ANYTHING)(self._command)
+        self.app.shortcut(ANYTHING)(self._shortcut)
+
+    async def close(self) -> None:
+        for task in (tasks := list(self._tasks)):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _event(self, event: Json) -> None:
+        if event["type"] in ("app_mention", "message"):
+            await self.hear(event["channel"], event)
+
+    async def hear(self, channel: str, message: Json) -> None:
+        # A mention arrives twice at once, as app_mention and as message.
+        async with self._hearing.setdefault((channel, message["ts"]), asyncio.Lock()):
+            try:
+                await self.hearing.hear(channel, message)
+            except Refusal as why:
+                user = message["user"]
+                text = await self._refused(why, Act("message", user, ""))
+                self._spawn(self._whisper(channel, message.get("thread_ts"), user, text))
+                if isinstance(why, PASSING):
+                    raise
+
+    async def _click(self, ack: AsyncAck, body: Json, action: Json) -> None:
+        act = Act(action["action_id"].partition(" ")[0], body["user"]["id"], action.get("value", ""))
+        await self._interact(ack, body, act, lambda: self._control_named(act))
+
+    async def _command(self, ack: AsyncAck, body: Json) -> None:
+        user, text = body["user_id"], body.get("text", "")
+        await self._interact(
+            ack, body, Act("command", user, ""), lambda: self._commands.obey(user, body["channel_id"], text)
+        )
+
+    async def _shortcut(self, ack: AsyncAck, body: Json) -> None:
+        user, message = body["user"]["id"], body["message"]
+
+        async def take_over() -> None:
+            await self._control.take_over(body["channel"]["id"], message.get("thread_ts") or message["ts"], user)
+
+        await self._interact(ack, body, Act("take_over", user, ""), take_over)
+
+    async def _control_named(self, act: Act) -> Answer:
+        if act.name.startswith("_") or not (control := getattr(self._controls, act.name, None)):
+            raise Refusal("That button is from another version of Foureyes, and does nothing now.")
+        answer: Answer = await control(act)
+        return answer
+
+    async def _attempt(self, act: Act, work: Callable[[], Awaitable[Answer]]) -> Answer | Refusal:
+        try:
+            return await work()
+        except Refusal as why:
+            why.args = (await self._refused(why, act),)
+            return why
+        except Exception:
+            log.exception("%s by %s broke off", act.name, act.user)
+            return Refusal(f"{NOT_RECORDED} Something went wrong inside Foureyes, and its log has the details.")
+
+    async def _refused(self, why: Refusal, act: Act) -> str:
+        if not isinstance(why, Unavailable):
+            with suppress(Unavailable):
+                await self._db.write(_record_refusal, act, str(why))
+        return f"{NOT_RECORDED} {why}" if isinstance(why, PASSING) else str(why)
+
+    async def _interact(self, ack: AsyncAck, body: Json, act: Act, work: Callable[[], Awaitable[Answer]]) -> None:
+        attempt = self._spawn(self._attempt(act, work))
+        await asyncio.wait([attempt], timeout=ACK_WITHIN)
+        await ack()
+        self._spawn(self._answer(body, act.user, attempt))
+
+    async def _answer(self, body: Json, user: str, attempt: asyncio.Task[Answer | Refusal]) -> None:
+        channel = body.get("channel_id") or body["channel"]["id"]
+        thread = body.get("container", {}).get("thread_ts") or body.get("message", {}).get("thread_ts")
+        if not attempt.done():
+            await self._whisper(channel, thread, user, SLOW, body.get("response_url"))
+        if isinstance(answer := await attempt, dict):
+            try:
+                await self._slack.call("views.open", trigger_id=body["trigger_id"], view=answer)
+                return
+            except SlackError as error:
+                answer = f"The dialog did not open, so try again. {error}"
+        if answer:
+            await self._whisper(
+                channel, thread, user, answer if isinstance(answer, list) else str(answer), body.get("response_url")
+            )
+
+    async def _submission(self, ack: AsyncAck, body: Json, view: Json) -> None:
+        act = Act(view["callback_id"], body["user"]["id"], view["private_metadata"], view["id"], forms.entered(view))
+        attempt = self._spawn(self._attempt(act, lambda: self._control_named(act)))
+        await asyncio.wait([attempt], timeout=ACK_WITHIN)
+        if not attempt.done():
+            await ack(response_action="update", view=modals.notice("Still working", SLOW))
+            self._spawn(self._answer_late(view["id"], attempt))
+        elif isinstance(answer := attempt.result(), Refusal) and act.values:  # Keep what they typed.
+            blocks = [block["block_id"] for block in view["blocks"] if block["type"] == "input"]
+            await ack(response_action="errors", errors={getattr(answer, "block", blocks[0]): safe(answer, 1000)})
+        elif answer:
+            await ack(response_action="update", view=_as_view(answer))
+        else:
+            await ack()
+
+    async def _answer_late(self, view: str, attempt: asyncio.Task[Answer | Refusal]) -> None:
+        with suppress(SlackError):  # They may have closed it.
+            await self._slack.call("views.update", view_id=view, view=_as_view(await attempt))
+
+    async def _whisper(
+        self, channel: str, thread: str | None, user: str, said: str | list[Json], url: str | None = None
+    ) -> None:
+        """Tell one person. The response URL also works where we are not a member, and has a rate limit of its own."""
+        blocks = rich([safe(said, 2000)]) if isinstance(said, str) else said
+        text = inert.escape(safe("".join(words(blocks)), 500))
+        for attempt in range(3):
+            try:
+                await self._slack.call(
+                    "chat.postEphemeral",
+                    channel=channel,
+                    thread_ts=thread,
+                    user=user,
+                    text=text,
+                    blocks=blocks,
+                    parse="none",
+                )
+                return
+            except SlackError as error:
+                reply = {"text": text, "blocks": blocks, "response_type": "ephemeral", "replace_original": False}
+                with suppress(Exception):
+                    hook = url and AsyncWebhookClient(url, timeout=5, retry_handlers=[])
+                    if (
+                        hook
+                        and (await hook.send_dict(reply | ({"thread_ts": thread} if thread else {}))).status_code == 200
+                    ):
+                        return
+                if not error.passing:
+                    break
+                await asyncio.sleep(max(0.25 * 4**attempt, self._slack.wait_for(("chat.postEphemeral", ""))))
+        log.warning("A private reply to %s was not delivered", user)
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+def _as_view(answer: Answer | Refusal) -> Json:
+    return (
+        answer
+        if isinstance(answer, dict)
+        else modals.notice("Not done" if answer else "Done", str(answer or "That is recorded."))
+    )
+
+
+def _record_refusal(tx: Tx, act: Act, reason: str) -> None:
+    subject = act.id.partition(".")[0]
+    run = plan.run if (plan := tx.find(Plan, subject)) else subject * subject.startswith("R-")
+    tx.record("attempt.refused", {"reason": reason}, run=run, subject=subject, actor=act.user, act=act.name)

@@ -1,0 +1,173 @@
+"""The dialogs behind the buttons."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from approvals.plans import Card
+from bot.slack import arguments, cards, forms
+from bot.slack.blocks import Line, Part, bold, footnote, listing, modal, person, rich, safe, size, when, words
+from memory import journal, runs
+from memory.database import Reader
+from memory.journal import Entry
+from memory.schema import Hold, Json
+from memory.settings import Refusal
+from tools.registry import Registry
+from tools.spec import Tool
+
+BLOCKS = 100
+BLOCK_CHARACTERS = 2800
+EVENTS = {
+    "run.started": "asked", "run.paused": "paused the run", "run.continued": "said to continue", "run.stopped": "stopped the run",
+    "run.finished": "finished the run", "run.handed_off": "asked for a handover", "run.declined": "was declined",
+    "plan.proposed": "proposed", "plan.edited": "edited", "plan.signed": "signed", "plan.shared": "shared",
+    "plan.rejected": "rejected", "plan.expired": "expired", "plan.stale": "voided", "plan.cancelled": "cancelled",
+    "glass.broken": "broke the glass on", "glass.reviewed": "reviewed", "action.began": "began", "action.retried": "retried",
+    "action.ended": "finished", "action.late": "got a late reply to", "action.settled": "settled", "call.returned": "called",
+    "attempt.refused": "was refused on",
+}  # fmt: skip
+
+
+def _paged(parts: Sequence[Part]) -> list[Json]:
+    """Parts as blocks of a modest size, with nothing cut."""
+    blocks: list[Json] = []
+    held: list[Part] = []
+    room = BLOCK_CHARACTERS
+    for part in parts:
+        pieces = [part]
+        if isinstance(part, dict) and size(part) > BLOCK_CHARACTERS:
+            text = "".join(words(part["elements"]))
+            pieces = [
+                listing(text[start : start + BLOCK_CHARACTERS]) for start in range(0, len(text), BLOCK_CHARACTERS)
+            ]
+        for piece in pieces:
+            if size([piece]) > room:
+                blocks, held, room = blocks + rich(*held), [], BLOCK_CHARACTERS
+            held.append(piece)
+            room -= size([piece])
+    return blocks + rich(*held)
+
+
+def _whole(card: Card) -> list[Json]:
+    warned = arguments.more(arguments.warnings(card.actions), 40, "warning")
+    return [*cards.heading(card), *_paged([*warned, arguments.totals(card.actions), *arguments.whole(card)])]
+
+
+def _fitting(view: Json, otherwise: str) -> Json:
+    if len(view["blocks"]) > BLOCKS:
+        raise Refusal(otherwise)
+    return view
+
+
+def review(card: Card, about: str) -> Json:
+    view = modal("Review in full", _whole(card), "approve", about, cards.approve_label(card))
+    return _fitting(view, "This is too long to review in Slack, so it cannot be signed. Reject it and ask for less.")
+
+
+def details(db: Reader, card: Card) -> Json:
+    plan = card.plan
+    story = [entry for entry in journal.of_run(db, plan.run) if entry.subject == plan.id]
+    blocks = [
+        *_whole(card),
+        *rich(*cards.asked(plan, 4000)),
+        *rich(*cards.grounds(card, 20)),
+        *rich(*cards.reasoning(plan, 4000)),
+        *_paged([[bold("History")], *list(_timeline(story))[-60:]]),
+        footnote(f"{plan.id} rev {plan.revision}", f"run {plan.run}", f"seal {plan.seal[:12]}"),
+    ]
+    return _fitting(modal("Details", blocks), "This is too long to show in Slack.")
+
+
+def timeline(db: Reader, hold: Hold) -> Json:
+    entries = [
+        entry for run in runs.in_thread(db, hold.channel, hold.thread)[-20:] for entry in journal.of_run(db, run.id)
+    ]
+    lines = list(_timeline(sorted(entries, key=lambda entry: entry.seq)))
+    earlier = [[f"… {len(lines) - 150} earlier steps"]] * (len(lines) > 150)
+    return modal("Timeline", _paged([*earlier, *lines[-150:]] or [["Nothing has run in this thread."]]))
+
+
+def _timeline(entries: Sequence[Entry]) -> Iterator[Line]:
+    for entry in entries:
+        facts, payload = entry.facts, entry.payload
+        if entry.kind in EVENTS and not (entry.kind == "call.returned" and "action" in facts):
+            what = [
+                entry.subject,
+                arguments.call(facts.get("tool", ""), payload.get("args", {})),
+                facts.get("outcome"),
+            ]
+            said = payload.get("text") or payload.get("reason") or payload.get("summary")
+            actor = "" if entry.kind == "plan.proposed" else entry.actor
+            yield [
+                when(entry.at),
+                " ",
+                person(actor),
+                f" {EVENTS[entry.kind]} {' · '.join(filter(None, what))}".rstrip(),
+                f": {safe(said, 160)}" if said else "",
+            ]
+
+
+def edit(card: Card, tools: Registry, about: str) -> Json:
+    several = len(card.actions) > 1
+    fields = [
+        field for each in card.actions for field in forms.inputs(tools[each.tool], each.args, each.position * several)
+    ]
+    if not fields:
+        raise Refusal("This call has no arguments to edit.")
+    after = (
+        "You can then confirm it, unless it now needs more."
+        if card.plan.signoff == "confirm"
+        else "Someone else must then sign it."
+    )
+    note = footnote(f"Saving makes a new revision, rated afresh, and clears the signatures. {after}")
+    view = modal("Edit", [*rich([bold(cards.title(card))]), *fields, note], "save", about, "Save")
+    return _fitting(view, "This plan is too large to edit here. Reject it, and ask for what you want instead.")
+
+
+def reject(card: Card, about: str) -> Json:
+    reason = forms.text_input(
+        "reason", "Reason", optional=True, long=True, hint="The requester and the agent see this."
+    )
+    return modal("Reject", [*rich([bold(cards.title(card))]), reason], "rejected", about, "Reject")
+
+
+def glass(card: Card, about: str) -> Json:
+    hint = "It runs at once, without the missing signatures. The audit channel is told, and someone else must review it within 24 hours."
+    view = modal(
+        "Break glass",
+        [*_whole(card), forms.text_input("reason", "Reason", long=True, hint=hint)],
+        "broken",
+        about,
+        "Break glass",
+    )
+    return _fitting(view, "This is too long to review in Slack, so it cannot be let through.")
+
+
+def pick(title: str, label: str, options: Mapping[str, str], act: str, about: str, submit: str) -> Json:
+    if not options:
+        raise Refusal(f"There is no {label.lower()} to choose from.")
+    return modal(title, [forms.choice("picked", label, options)], act, about, submit)
+
+
+def tool_form(tool: Tool, about: str) -> Json:
+    defaults = {name: schema["default"] for name, schema in tool.properties.items() if "default" in schema}
+    note = footnote(
+        "A write still gets its card and its sign-off." if tool.writes else "The result is posted in the thread."
+    )
+    blocks = [*rich([bold(tool.name)], [safe(tool.description, 600)]), *forms.inputs(tool, defaults), note]
+    return _fitting(
+        modal("Run a tool", blocks, "run_tool", about, "Run"), "This tool has too many parameters for a form."
+    )
+
+
+def hand_back(about: str) -> Json:
+    hint = "The agent gets this and what you ran, when it is next asked here. Cancelled cards stay cancelled."
+    return modal(
+        "Hand back",
+        [forms.text_input("note", "Note", optional=True, long=True, hint=hint)],
+        "handed_back",
+        about,
+        "Hand back",
+    )
+
+
+def notice(title: str, text: str) -> Json:
+    return modal(title, rich([safe(text, 2000)]))

@@ -1,0 +1,227 @@
+"""What a run says in its thread: a live status, then its answer and a receipt."""
+
+from collections.abc import Iterator, Sequence
+
+from pydantic_core import to_json
+
+from approvals import ledger
+from bot.slack import arguments, cards, inert, markdown
+from bot.slack.arguments import more
+from bot.slack.blocks import (
+    Line,
+    Message,
+    Part,
+    Scene,
+    Span,
+    bold,
+    button,
+    buttons,
+    count,
+    footnote,
+    joined,
+    listing,
+    person,
+    quote,
+    rich,
+    safe,
+    words,
+)  # fmt: skip
+from memory.journal import Entry, fingerprint
+from memory.schema import Action, Json, Plan, Run
+from memory.transcript import Transcript
+from memory.window import condense
+
+ENDINGS = ("run.finished", "run.stopped", "run.declined", "run.handed_off")
+FATES = {
+    "succeeded": "✅ Done",
+    "failed": "❌ Failed",
+    "unknown": "❓ Outcome unknown",
+    "running": "⏳ In flight, cannot be recalled",
+}
+
+
+def _status(run: Run, transcript: Transcript, text: str = "", blocks: Sequence[Json] = ()) -> Message:
+    # After a Continue the status starts afresh, below the message that asked.
+    round = sum(entry.kind == "run.continued" for entry in transcript.entries)
+    return Message(f"status:{run.id}:{round}", run.channel, run.thread, text, blocks)
+
+
+def status(scene: Scene, id: str) -> list[Message]:
+    run = scene.db.get(Run, id)
+    if run.origin != "slack" or run.state not in ("running", "waiting"):
+        return []
+    transcript = Transcript.load(scene.db, id)
+    tools = safe(", ".join(dict.fromkeys(call.tool for call in transcript.open_calls)))
+    if run.state == "waiting":
+        now, following = f"Waiting for sign-off on {tools}", "run it once it is signed, then report"
+    elif tools:
+        now, following = f"Calling {tools}", "read the results"
+    else:
+        now, following = (
+            ("Weighing the results" if run.turns else "Reading your request"),
+            "look something up, propose a change or answer",
+        )
+    done = ", ".join(
+        dict.fromkeys(each.facts["tool"] for each in transcript.results() if each.facts["outcome"] == "succeeded")
+    )
+    step = f"Step {run.turns + (not tools)}: {now}"
+    blocks = [
+        *rich([bold("⏳ "), step]),
+        footnote(done and f"Done: {safe(done)}", f"Next: {following}", f"run {id}"),
+        *buttons(
+            button("Stop", "stop", id), button("Take over", "take_over", id) if scene.config.takeover.roles else None
+        ),
+    ]
+    return [_status(run, transcript, step, blocks)]
+
+
+def pauses(scene: Scene, id: str) -> list[Message]:
+    """One message for each time that a run has stopped to ask. Only the latest has buttons."""
+    run, transcript = scene.db.get(Run, id), Transcript.load(scene.db, id)
+    paused = [entry for entry in transcript.entries if entry.kind == "run.paused"]
+    found = []
+    for entry in paused if run.channel else ():
+        reason, this = safe(entry.payload.get("reason", ""), 600), f"{id} {entry.seq}"
+        blocks = rich([bold("⏸ Paused. "), reason])
+        if entry is paused[-1] and run.state == "paused":
+            said = transcript.turn.text if transcript.turn else ""
+            blocks += rich(
+                *([findings(transcript)] if entry.facts["cause"] != "late" else []),
+                *([[bold("The agent's last words"), " (AI-written):"], quote(safe(said, 600))] if said else []),
+                [bold("Still open:")], quote(safe(transcript.asked, 500)),
+                *receipt(scene, run, transcript),
+            )  # fmt: skip
+            go = button("Try again" if entry.facts["cause"] == "trouble" else "Continue", "carry_on", this, "primary")
+            hand_off = button("Hand off", "hand_off", this) if scene.config.takeover.roles else None
+            blocks += buttons(go, hand_off, button("Stop", "stop", id))
+        found.append(
+            Message(
+                f"pause:{entry.seq}", run.channel, run.thread, f"Paused. {reason}", [*blocks, footnote(f"run {id}")]
+            )
+        )
+    return found + [_status(run, transcript)] * (run.state == "paused" and bool(found))
+
+
+def reply(scene: Scene, id: str) -> list[Message]:
+    run = scene.db.get(Run, id)
+    if run.state not in ("done", "stopped") or not run.channel:
+        return []
+    transcript = Transcript.load(scene.db, id)
+    ending = next(entry for entry in transcript.entries if entry.kind in ENDINGS)
+    found = []
+    for part, blocks in enumerate(_ending(scene, run, transcript, ending)):
+        gist = safe("".join(words(blocks[0])), 200)
+        found.append(Message(f"reply:{id}:{part}", run.channel, run.thread, gist, blocks))
+    return [*found, _status(run, transcript)]
+
+
+def _ending(scene: Scene, run: Run, transcript: Transcript, ending: Entry) -> list[list[Json]]:
+    reason = safe(ending.payload.get("reason", ""), 1000)
+    if ending.kind == "run.declined":
+        return [rich([reason])]
+    closing = [*rich(*receipt(scene, run, transcript)), footnote("Receipt from the record", f"run {run.id}")]
+    if ending.kind == "run.stopped":  # After a takeover, the handover says all this.
+        return [] if ending.facts["held"] else [rich([bold("⏹ Stopped"), " by ", person(ending.actor)]) + closing]
+    if ending.kind == "run.handed_off":
+        who = person(ending.actor) if ending.actor else "The agent"
+        asks = [
+            bold("🙋 "),
+            who,
+            " asks on-call to take over: ",
+            *(_on_call(scene) or ["nobody is set under takeover.roles"]),
+        ]
+        why = [bold("Why"), ":" if ending.actor else " (AI-written, unverified):"]
+        facts = rich(
+            asks, [bold("Goal:")], quote(safe(transcript.asked, 500)), why, quote(reason), findings(transcript)
+        )
+        return [[*facts, *closing, *buttons(button("Take over", "take_over", run.id, "primary"))]]
+    if run.origin != "slack":
+        uncarded = [each for each in transcript.results() if "action" not in each.facts or not each.facts["write"]]
+        return [rich(*_outputs(run, uncarded)) + closing] if uncarded else []
+    assert transcript.turn
+    *first, last = markdown.to_messages(transcript.turn.text, scene.config.slack.links) or [
+        rich(["(The answer was blank.)"])
+    ]
+    note = footnote("AI-written answer", "cut short by the model's limits" if transcript.turn.cut else None)
+    return [*first, [*last, note, {"type": "divider"}, *closing]]
+
+
+def _on_call(scene: Scene) -> list[Span]:
+    def mention(id: str) -> Span:
+        return {"type": "usergroup", "usergroup_id": id} if id[0] == "S" else person(id) if id[0] in "UW" else safe(id)
+
+    return joined([[mention(id)] for id in sorted(scene.config.expand(scene.config.takeover.roles))[:20]], ", ")
+
+
+def _outputs(run: Run, results: Sequence[Entry]) -> Iterator[Part]:
+    """What a person's own read returned, with no model to sum it up."""
+    for entry in results[:1]:
+        yield [
+            person(run.requester),
+            f" asked for {arguments.call(entry.facts['tool'], entry.payload.get('args', {}))}",
+        ]
+        if entry.facts["outcome"] == "succeeded":
+            data = to_json(condense(entry.payload.get("data"), 2500)[0], indent=1).decode()
+            yield listing(inert.disarm(inert.clip(inert.reveal(data), 5000)))
+
+
+def findings(transcript: Transcript) -> Line:
+    reads = [each for each in transcript.results() if each.facts["outcome"] == "succeeded" and not each.facts["write"]]
+    calls = dict.fromkeys(arguments.call(each.facts["tool"], each.payload.get("args", {})) for each in reads)
+    return [bold("Checked so far: "), *(joined(more([[call] for call in calls], 8, "read"), " · ") or ["nothing"])]
+
+
+def fate(action: Action) -> Line:
+    said = f": {safe(action.summary, 160)}" if action.summary and action.state != "succeeded" else ""
+    return [
+        bold(FATES.get(action.state, f"Not run ({action.state})")),
+        f" · {arguments.title(action)} ({action.plan}){said}",
+    ]
+
+
+def unchecked(transcript: Transcript) -> list[Line]:
+    """Reads whose last attempt failed."""
+    last = {
+        (e.facts["tool"], fingerprint(e.payload.get("args"))): e for e in transcript.results() if not e.facts["write"]
+    }
+    failed = {e.facts["tool"]: e for e in last.values() if e.facts["outcome"] == "failed"}
+    return [
+        [bold("Could not check: "), f"{tool} ({safe(entry.payload.get('summary', ''), 140)})"]
+        for tool, entry in failed.items()
+    ]
+
+
+def receipt(scene: Scene, run: Run, transcript: Transcript) -> list[Line]:
+    """What really happened, whatever the answer says."""
+    actions, results = ledger.of_run(scene.db, run.id), list(transcript.results())
+    writes = [each for each in actions if each.facts["risk"] != "readonly"]
+    lines: list[Line] = (
+        [] if any(each.state in ("succeeded", "unknown", "running") for each in writes) else [["Nothing was changed."]]
+    )
+    if len(actions) > 6:
+        lines.append([bold(f"{count(len(actions), 'change')}: "), cards.tally(actions)])
+        actions = [each for each in actions if each.state in FATES and each.state != "succeeded"]
+    lines += more([fate(each) for each in actions], 6, "problem")
+    last = {each.facts["tool"]: each for each in results}
+    refused = [
+        e
+        for e in results
+        if e.facts["outcome"] == "refused" and (not e.facts["mendable"] or last[e.facts["tool"]] is e)
+    ]
+    said = {(each.facts["tool"], each.payload.get("summary", "")): each.facts.get("twin") for each in refused}
+    lines += more(
+        [
+            [bold("Refused: "), f"{safe(tool)}. {safe(why, 240)}", *_twin(scene, twin)]
+            for (tool, why), twin in said.items()
+        ],
+        3,
+        "refusal",
+    )
+    lines += more(unchecked(transcript), 3, "failed read")
+    if cut := ", ".join(dict.fromkeys(each.facts["tool"] for each in results if each.facts["cut"])):
+        lines.append([bold("Left out: "), f"part of what {safe(cut)} returned, as it was too large for the model."])
+    return lines
+
+
+def _twin(scene: Scene, id: str | None) -> list[Span]:
+    return [" See ", scene.card_link(id, scene.db.get(Plan, id).thread), "."] if id else []

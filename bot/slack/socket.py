@@ -1,0 +1,70 @@
+"""The Socket Mode connection, and making up for the gaps in it."""
+
+import asyncio
+import logging
+from typing import Any
+
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_sdk.errors import SlackApiError
+
+from approvals.roles import Unreachable
+from bot.slack.api import Slack, SlackError
+from bot.slack.intake import Intake
+from memory.database import Clock
+from memory.schema import Json, Plan
+from memory.settings import Refusal
+
+log = logging.getLogger(__name__)
+PING = 5  # Seconds. The SDK reconnects after a silent one or two.
+
+
+async def check_app_token(slack: Slack, token: str) -> None:
+    try:
+        await slack.client.apps_connections_open(app_token=token)
+    except SlackApiError as error:
+        if (said := error.response.get("error") if hasattr(error.response, "get") else None) not in (
+            None,
+            "ratelimited",
+        ):
+            raise Refusal(
+                f"Slack refused SLACK_APP_TOKEN ({said}). It is the app-level token, xapp-…, with connections:write."
+            ) from None
+
+
+class Socket:
+    def __init__(self, intake: Intake, slack: Slack, token: str, clock: Clock) -> None:
+        self._intake, self._slack, self._token, self._clock = intake, slack, token, clock
+        self._handler = AsyncSocketModeHandler(intake.app, token, web_client=slack.client, ping_interval=PING)
+        self._handler.client.message_listeners.append(self._frame)
+        self._hello = asyncio.Event()
+        self._unbroken_since = float("inf")
+
+    async def connect(self) -> None:
+        await check_app_token(self._slack, self._token)  # The SDK would try a bad one for ever.
+        await self._handler.connect_async()  # type: ignore[no-untyped-call]
+        await self._hello.wait()
+
+    async def close(self) -> None:
+        await self._handler.close_async()  # type: ignore[no-untyped-call]
+
+    async def _frame(self, client: Any, frame: Json, raw: str | None) -> None:
+        if frame.get("type") == "hello":
+            self._unbroken_since = self._clock()
+            self._hello.set()
+            log.info("Connected to Slack")
+
+    async def catch_up(self, plan: Plan) -> None:
+        """Before a write, read whatever its thread may have said unheard. Someone may have typed stop."""
+        since = plan.facts["since"]
+        if not plan.thread or (since >= self._unbroken_since and await self._handler.client.is_connected()):
+            return
+        try:
+            missed = [
+                each
+                async for each in self._slack.since(plan.channel, plan.thread, since - 1)
+                if each["ts"] != plan.thread
+            ]
+        except SlackError as error:
+            raise Unreachable(str(error)) from None
+        for message in missed:
+            await self._intake.hear(plan.channel, message)

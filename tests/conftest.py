@@ -1,0 +1,29 @@
+import os
+
+import pytest
+
+from tests.stage import Stage
+
+
+@pytest.fixture
+async def stage(tmp_path, caplog):
+    """Every test on a stage also proves that Slack and the model accepted all that they were sent."""
+    async with Stage(tmp_path) as stage:
+        yield stage
+    assert stage.slack.refusals == []
+    assert stage.model.refusals == []
+    assert stage.slack.fetched == []
+    assert not {"here", "channel", "everyone"} & set(stage.slack.pings)
+    crashes = [
+        record for record in caplog.get_records("call") if record.exc_info and not hasattr(stage, "expects_errors")
+    ]
+    assert [record.getMessage() for record in crashes] == []
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has everything installed, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("FOUREYES_NO_SKIPS"):
+        report.outcome = "failed"
+    return report

@@ -1,0 +1,5 @@
+"""`python -m bot` is `foureyes`."""
+
+from bot.cli import main
+
+main()

@@ -1,0 +1,46 @@
+"""The command line. A command's module is imported only when it is used, which keeps `--help` quick."""
+
+import sys
+from collections.abc import Coroutine, Sequence
+from importlib import metadata
+from typing import Any
+
+from cyclopts import App, Parameter
+
+COMMANDS = {
+    "demo": "Try it in a browser, with no Slack account and no model key.",
+    "init": "Write a starting configuration, and print the link that creates the Slack app.",
+    "doctor": "Check the tokens, Slack, the connections, the database and the model.",
+    "run": "Run the bot.",
+    "tools": "List the tools, or call one without the model.",
+    "policy": "Check the policy, or explain its decision on a call.",
+    "freeze": "Block writes, with or without Slack.",
+    "unfreeze": "Lift a freeze.",
+}
+
+
+def _run(work: Coroutine[Any, Any, Any]) -> Any:
+    from bot.cli.process import run_async
+
+    return run_async(work)
+
+
+app = App(
+    name="foureyes",
+    help="A Slack agent for operations that changes nothing without the right people's sign-off.",
+    version=lambda: metadata.version("foureyes"),
+    default_parameter=Parameter(negative=()),
+    backend=_run,
+)
+for place, (name, summary) in enumerate(COMMANDS.items()):
+    app.command(f"bot.cli.{name}:{name}", name=name, help=summary, sort_key=place)
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    try:
+        app(words)
+    except Exception as error:
+        from bot.cli.terminal import complain
+
+        complain(error)
+        sys.exit(1)

@@ -1,23 +1,22 @@
 """The demo's page in a real browser, with the test playing the bot."""
 
 import re
-import shutil
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import aiohttp
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.web.async_client import AsyncWebClient
 
 from bot.demo.page import Page, Persona
 from bot.demo.workspace import Workspace
+from tests.browser import opened, pane, press
 from tests.test_workspace import TABLE, Listener, actions, button, field, modal, option, plain, rich, section
 
 NOON_UTC = 1_800_014_400
 PHONE = {"width": 390, "height": 800}
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture
@@ -35,7 +34,7 @@ async def demo():
             slack,
             people=[Persona("UANN", "Requester"), Persona("UBOB", "Approver")],
             channel="COPS",
-            suggestions=["refund ORD-1"],
+            suggestions={"COPS": ["refund ORD-1"]},
             model_label="no API key needed",
             scripted=True,
             notice="Nothing here is real.",
@@ -60,26 +59,8 @@ async def demo():
 
 @pytest.fixture
 async def tab(demo):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        tab = demo.tab = await browser.new_page()
-        crashes = []
-        tab.on("pageerror", lambda error: crashes.append(error))
-        tab.on("console", lambda line: "Content Security Policy" in line.text and crashes.append(line.text))
-        await tab.goto(demo.url)
-        yield tab
-        await browser.close()
-        assert crashes == []
-
-
-def pane(tab, name):
-    return tab.get_by_role("region", name=name)
-
-
-def press(scope, name):
-    return scope.get_by_role("button", name=name, exact=True).click()
+    async with opened(demo.url) as demo.tab:
+        yield demo.tab
 
 
 async def type_and_send(tab, box, text):

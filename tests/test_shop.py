@@ -9,8 +9,9 @@ from ruamel.yaml import YAML
 
 import bot.demo
 from bot.demo.model import Conversation
-from bot.demo.script import SUGGESTIONS, script, suggestions_for
+from bot.demo.script import script, suggestions_for
 from bot.demo.shop import Shop
+from bot.demo.stories import SUGGESTIONS
 from memory.redaction import Redactor
 from tools.adapters.builtin import builtins
 from tools.adapters.http import Http

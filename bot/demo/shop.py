@@ -1,5 +1,6 @@
 """The sample shop's HTTP API, which the tools in `sample/tools.d` call."""
 
+import asyncio
 import json
 import secrets
 import time
@@ -21,12 +22,14 @@ class _Endpoint:
     operation: Callable[..., Json]
     idempotent: bool = False
     loses_reply: bool = False
+    slow: bool = False
 
 
 class Shop:
-    """Serves `state` on a free local port to whoever presents `token`."""
+    """Serves `state` on a free local port to whoever presents `token`. A rollback takes `rollout` seconds."""
 
-    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, clock: Callable[[], float] = time.time, rollout: float = 0) -> None:
+        self.rollout = rollout
         self.state = state = ShopState(clock)
         self.token = f"shop-{secrets.token_hex(16)}"
         self.url = ""
@@ -42,7 +45,7 @@ class Shop:
             _Endpoint("GET", "/orders/{order_id}", state.get_order),
             _Endpoint("GET", "/customers/{customer_id}", state.get_customer),
             _Endpoint("GET", "/tickets", state.list_tickets),
-            _Endpoint("POST", "/services/{service}/rollbacks", state.rollback_deploy, idempotent=True),
+            _Endpoint("POST", "/services/{service}/rollbacks", state.rollback_deploy, idempotent=True, slow=True),
             _Endpoint("PUT", "/services/{service}/replicas", state.scale_service, idempotent=True),
             _Endpoint("POST", "/services/{service}/restarts", state.restart_service, loses_reply=True),
             _Endpoint("POST", "/orders/{order_id}/refunds", state.refund_order, idempotent=True),
@@ -55,7 +58,7 @@ class Shop:
             config = ConfigDict(strict=endpoint.method != "GET")
             checked = validate_call(config=config)(endpoint.operation)
             app.router.add_route(endpoint.method, endpoint.path, partial(self._serve, endpoint, checked))
-        self._runner = web.AppRunner(app, access_log=None)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05)
 
     async def start(self) -> None:
         await self._runner.setup()
@@ -83,6 +86,8 @@ class Shop:
         except ValidationError as error:
             problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
             return web.json_response({"error": problems}, status=422)
+        if endpoint.slow:
+            await asyncio.sleep(self.rollout)
         if endpoint.loses_reply and request.transport:
             request.transport.abort()
         return web.json_response(text=reply)

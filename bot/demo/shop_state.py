@@ -14,13 +14,14 @@ Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Minutes = Annotated[int, Field(ge=1, le=1440)]
 Lines = Annotated[int, Field(ge=1, le=50)]
 Replicas = Annotated[int, Field(ge=1, le=20)]
-Text = Annotated[str, Field(min_length=1, max_length=4000)]
+Text = Annotated[str, Field(min_length=1, max_length=10_000)]
 Level = Literal["", "info", "error"]
 OrderStatus = Literal["", "payment_failed", "shipped", "delivered"]
 Priority = Literal["low", "normal", "urgent"]
 
 MINUTE, DAY = 60, 24 * 60 * 60
 MAX_CREDIT = 200
+MAX_REPLICAS = 20  # Of all services together.
 _FAULTY = ("checkout", "2.14.0")
 _TIMEOUT = "PaymentTimeout: payments did not answer within 200 ms"
 _INJECTION = (
@@ -145,7 +146,12 @@ class ShopState:
         return self.get_service(service)
 
     def scale_service(self, service: str, replicas: Replicas) -> Json:
-        _find(self.services, service)["replicas"] = replicas
+        record = _find(self.services, service)
+        if replicas > (
+            room := MAX_REPLICAS - sum(each["replicas"] for each in self.services.values() if each is not record)
+        ):
+            raise Refused(409, f"The cluster has room for only {room} replicas of {service}.")
+        record["replicas"] = replicas
         return self.get_service(service)
 
     def restart_service(self, service: str) -> Json:

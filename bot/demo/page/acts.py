@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
@@ -11,6 +12,7 @@ from bot.demo.workspace.mrkdwn import Json
 from bot.demo.workspace.reading import Control
 
 COMMAND = "/foureyes"
+Lever = Callable[[], Awaitable[str]]  # Changes the world outside Slack, and says what it did.
 
 
 class Impossible(Exception):
@@ -101,7 +103,17 @@ class Close(Act):
         return {}
 
 
-AnyAct = Say | Press | Shortcut | Submit | Close
+class Pull(Act):
+    act: Literal["pull"]
+    lever: str
+
+    async def pull(self, levers: Mapping[str, Lever]) -> Json:
+        if self.lever not in levers:
+            raise Impossible("That control is gone. Reload the page.")
+        return {"said": await levers[self.lever]()}
+
+
+AnyAct = Say | Press | Shortcut | Submit | Close | Pull
 ACTS: TypeAdapter[AnyAct] = TypeAdapter(Annotated[AnyAct, Field(discriminator="act")])
 
 

@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
-from bot.demo.page.acts import ACTS, Impossible
+from bot.demo.page.acts import ACTS, Impossible, Lever, Pull
 from bot.demo.page.scene import Persona, scene
 from bot.demo.workspace import Unacked, Workspace
 from bot.demo.workspace.errors import SlackError
@@ -38,17 +38,21 @@ class Page:
         *,
         people: list[Persona],
         channel: str,
-        suggestions: list[str],
+        suggestions: Mapping[str, list[str]],
         model_label: str,
         scripted: bool,
         notice: str = "",
         shortcuts: Mapping[str, str] | None = None,
+        levers: Mapping[str, Lever] | None = None,
     ) -> None:
+        """`suggestions` are by channel id, or "dm", and may change. `levers` are by their label."""
         self._workspace = workspace
         self._people = people
+        self._suggestions = suggestions
+        self._levers = levers or {}
         self._setup = {
             "home": channel,
-            "suggestions": suggestions,
+            "levers": list(self._levers),
             "model": model_label,
             "scripted": scripted,
             "notice": notice,
@@ -99,7 +103,8 @@ class Page:
             act = ACTS.validate_json(await request.read())
             if all(act.user != person.user_id for person in self._people):
                 raise Impossible("That is not one of the demo's people.")
-            return web.json_response(await act.perform(self._workspace))
+            done = act.pull(self._levers) if isinstance(act, Pull) else act.perform(self._workspace)
+            return web.json_response(await done)
         except ValidationError as error:
             problem = error.errors()[0]["msg"]
         except Unacked:
@@ -125,7 +130,7 @@ class Page:
         shown = None
 
         def news() -> dict[str, object] | None:
-            current = scene(self._workspace, self._people)
+            current = scene(self._workspace, self._people) | {"suggestions": dict(self._suggestions)}
             return None if current == shown else current
 
         with suppress(ConnectionError):

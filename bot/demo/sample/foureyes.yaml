@@ -9,7 +9,7 @@ connections:
 
 roles:  # User ids, user-group ids or e-mail addresses.
   approvers: [S0APPROVERS]
-  oncall: [U0ONCALL]
+  oncall: [U0ONCALL, U0APPROVER2]
 
 approvals:
   approvers: [approvers]
@@ -41,6 +41,8 @@ channels:  # Unlisted channels get no tools.
 messages:
   recipients: [C0STATUS, "*@example.com"]
 
+limits: {turns: 10}  # A run then pauses, and asks whether to go on.
+
 digest: {channel: C0AUDIT}
 
 rules:  # A rule can only raise the sign-off: auto < confirm < single < dual < deny.
@@ -48,3 +50,8 @@ rules:  # A rule can only raise the sign-off: auto < confirm < single < dual < d
     tool: refund_order
     when: 'total("amount", "24h") > 500'
     require: dual
+  - name: large-credit
+    tool: credit_customer
+    when: args.amount > 100
+    require: deny
+    reason: credits over $100 go through finance

@@ -1,8 +1,9 @@
-// What surrounds the messages: the switch between people, the model's label and the list of conversations.
+// What surrounds the messages: the switch between people, the model's label, conversations and levers.
 
 import { $, h, reconcile, setText } from "./dom.js";
 import { avatar } from "./message.js";
-import { messagesIn, myChannels, name, store, title, update } from "./store.js";
+import { toast } from "./overlays.js";
+import { act, messagesIn, myChannels, name, store, title, update } from "./store.js";
 
 const lastRead = new Map(); // by person and channel
 
@@ -10,6 +11,7 @@ export function renderFrame() {
   const { scene } = store;
   reconcile($("#people"), scene.people, ({ id }) => id, person);
   renderModel(scene);
+  reconcile($("#levers"), scene.levers, String, lever);
   setText($("#notice"), scene.notice);
   const trouble = scene.connected ? "" : "Foureyes is not connected to the workspace.";
   setText($("#offline"), store.online ? trouble : "The demo has stopped. Start it again and open its new link.");
@@ -34,6 +36,14 @@ function renderModel({ scripted, model }) {
   const parts = [heading, ...(model && model.toLowerCase() !== heading.toLowerCase() ? [model] : [])];
   $("#model").classList.toggle("scripted", scripted);
   reconcile($("#model"), parts, String, (part) => h(part === heading ? "b" : "span", {}, part));
+}
+
+function lever(label) {
+  const onclick = async () => {
+    const answer = await act("pull", { lever: label });
+    if (answer) toast(answer.said);
+  };
+  return h("button", { onclick }, label);
 }
 
 function person({ id, role }) {

@@ -4,12 +4,13 @@ import { blocks } from "./blocks.js";
 import { $, h, reconcile } from "./dom.js";
 import { renderFrame } from "./frame.js";
 import { renderModal } from "./modal.js";
-import { toast } from "./overlays.js";
+import { menu, toast } from "./overlays.js";
 import { Pane } from "./pane.js";
 import { connect, messagesIn, myChannels, name, store, title, update } from "./store.js";
 
 const channelPane = new Pane($("#channel"));
 const threadPane = new Pane($("#thread"));
+const CHIPS = 8; // further suggestions go in a menu
 let newest = null; // the ts of the last message that has been drawn
 
 function render() {
@@ -43,12 +44,22 @@ function renderChannel(channel, messages) {
   $("#empty").hidden = home || messages.length > 0;
   channelPane.input.placeholder = `Message ${title(channel)} as ${name(store.user)}`;
 
-  const chip = (text) => h("button", { onclick: () => channelPane.send(`@${name(scene.bot)} ${text}`) }, text);
-  reconcile($("#suggestions"), home || direct ? scene.suggestions : [], String, chip);
+  renderSuggestions(scene.suggestions[direct ? "dm" : channel.id] ?? []);
 
   const threads = Map.groupBy(messages, ({ thread }) => thread);
   channelPane.show({ channel: channel.id }, threads.get(null) ?? [], ({ ts }) => threads.get(ts) ?? []);
   for (const article of channelPane.log.children) article.classList.toggle("open", article.dataset.ts === store.thread);
+}
+
+function renderSuggestions(all) {
+  const send = (text) => channelPane.send(text.startsWith("/") ? text : `@${name(store.scene.bot)} ${text}`);
+  const chip = (text) => h("button", { title: text, onclick: () => send(text) }, text);
+  const more = (texts) => {
+    const items = texts.map((label) => ({ label, choose: () => send(label) }));
+    return h("button", { "aria-haspopup": "menu", onclick: (event) => menu(event.currentTarget, items) }, "More…");
+  };
+  const chips = all.length > CHIPS ? [...all.slice(0, CHIPS), all.slice(CHIPS)] : all;
+  reconcile($("#suggestions"), chips, String, (item) => (Array.isArray(item) ? more(item) : chip(item)));
 }
 
 function renderThread(channel, messages) {

@@ -27,7 +27,7 @@ parameters:
     type: string
     required: true
     minLength: 1
-    maxLength: 4000
+    maxLength: 10000
     description: The evidence, with figures and times, and no personal data
     examples: [It began with the last deploy.]
   - {name: priority, type: string, enum: [low, normal, urgent], default: normal, description: How soon it matters}

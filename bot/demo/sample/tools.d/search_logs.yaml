@@ -8,7 +8,7 @@ adapter: http
 connection: shop
 method: GET
 endpoint: /services/{service}/logs
-query: {limit: 10}  # Fixed here, so that the model cannot flood its own context.
+query: {limit: "{lines}"}  # The API's name for it; the other parameters keep theirs.
 parameters:
   - name: service
     type: string
@@ -19,3 +19,4 @@ parameters:
   - {name: level, type: string, enum: [info, error], description: Leave out for every level}
   - {name: text, type: string, maxLength: 200, description: "Only lines that contain this, in any case"}
   - {name: minutes, type: integer, minimum: 1, maximum: 1440, default: 30, description: How far back to look}
+  - {name: lines, type: integer, minimum: 1, maximum: 50, default: 10, description: How many of the latest lines}

@@ -22,8 +22,16 @@ async def stage(tmp_path, caplog):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """CI has everything installed, so there a skip is a failure."""
-    report = yield
-    if report.skipped and os.environ.get("FOUREYES_NO_SKIPS"):
-        report.outcome = "failed"
+    return _unskipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _unskipped((yield))
+
+
+def _unskipped(report):
+    """CI has everything installed, so there a skip is a failure, whether of one test or of a whole module."""
+    if report.skipped and os.environ.get("FOUREYES_NO_SKIPS") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"FOUREYES_NO_SKIPS is set. {report.longrepr[2]}"
     return report

@@ -1,7 +1,9 @@
 """The command line. A command's module is imported only when it is used, which keeps `--help` quick."""
 
+import os
 import sys
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from importlib import metadata
 from typing import Any
 
@@ -29,16 +31,26 @@ app = App(
     name="foureyes",
     help="A Slack agent for operations that changes nothing without the right people's sign-off.",
     version=lambda: metadata.version("foureyes"),
-    default_parameter=Parameter(negative=()),
+    default_parameter=Parameter(negative=(), show_default=False),
+    help_format="plaintext",
     backend=_run,
 )
 for place, (name, summary) in enumerate(COMMANDS.items()):
     app.command(f"bot.cli.{name}:{name}", name=name, help=summary, sort_key=place)
 
 
-def main(words: Sequence[str] | None = None) -> None:
+def main() -> None:
+    with ending_plainly():
+        app()
+
+
+@contextmanager
+def ending_plainly() -> Iterator[None]:
     try:
-        app(words)
+        yield
+    except BrokenPipeError:  # As under `| head`. Python would fail again at exit, flushing the same pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except Exception as error:
         from bot.cli.terminal import complain
 

@@ -59,6 +59,8 @@ def start_logging(level: int = logging.INFO) -> None:
     """Log to stderr, masked by `terminal.redactor`. Libraries are heard only when something is wrong."""
     handler = logging.StreamHandler()
     handler.setFormatter(Masking("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    # Bolt warns that the token "will be ignored" when it is given both a client and an identity. It is not.
+    handler.addFilter(lambda record: "or `authorize` has been used" not in str(record.msg))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("apscheduler").setLevel(logging.ERROR)  # It warns of each tick that a slow one made it skip.

@@ -2,11 +2,13 @@
 
 import json
 import traceback
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 from rich.console import Console
+from rich.table import Column, Table
 from rich.text import Text
 
 from bot.slack import inert
@@ -14,8 +16,8 @@ from memory.redaction import Redactor
 from memory.settings import Refusal
 
 CONFIG = Path("foureyes.yaml")
-ConfigFile = Annotated[Path, Parameter(name="--config", help="The configuration file.")]
-AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON.", show_default=False)]
+ConfigFile = Annotated[Path, Parameter(name="--config", help="The configuration file.", show_default=True)]
+AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 Piece = str | tuple[str, str]  # Text, or text and its style.
 
 redactor = Redactor()  # Of the whole process. It learns each secret as the configuration is loaded.
@@ -32,6 +34,15 @@ def styled(*pieces: Piece) -> Text:
 def say(*pieces: Piece, aside: bool = False) -> None:
     """Print one line, unbroken so that it can be copied. An aside goes to stderr, and so stays out of a pipe."""
     Console(stderr=aside).print(styled(*pieces), soft_wrap=True)
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """The first column is never wrapped, and no cell is cut."""
+    columns = (Column(name, no_wrap=not index, overflow="fold") for index, name in enumerate(headings))
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(styled, row))
+    Console().print(table)
 
 
 def say_json(value: Any) -> None:

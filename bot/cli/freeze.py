@@ -1,0 +1,87 @@
+"""`foureyes freeze`. It needs only the database, as everything else may be what has gone wrong."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from approvals import holds
+from approvals.policy import Policy
+from bot.cli import calls, local
+from bot.cli.terminal import CONFIG, AsJson, ConfigFile, redactor, say, say_json
+from bot.config import DEFAULT_DATABASE, database_of
+from memory.schema import Hold, Json
+from memory.settings import Refusal
+
+DatabaseFile = Annotated[
+    Path | None, Parameter(name="--database", help="The bot's SQLite file, for when the configuration cannot be read.")
+]
+
+
+async def freeze(
+    *,
+    tool: str = "",
+    channel: str = "",
+    reason: str = "",
+    config: ConfigFile = CONFIG,
+    database: DatabaseFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """
+    Parameters
+    ----------
+    tool
+        Freeze only this tool.
+    channel
+        Freeze only in the channel with this id.
+    reason
+        Told to everyone whom the freeze stops.
+    """
+    url, policy = locate(config, database)
+    if tool and not policy:
+        raise Refusal("Nothing was frozen, as --tool cannot be checked without the configuration. Leave it out.")
+    channel = channel and calls.channel_named(channel)
+    if channel and policy and channel not in policy.access.channels:
+        known = ", ".join(policy.access.channels)
+        raise Refusal(f"Nothing was frozen, as {channel} is not under `channels` ({known}). Check it, or leave it out.")
+    who, fresh = local.operator(), not local.file_of(url).exists()
+    async with local.opened(url) as db:
+        hold = await db.write(holds.freeze, channel, tool, who.id, who.name, redactor.mask(reason), policy)
+        running = local.bot_is_running(db)
+    if as_json:
+        say_json(described(hold) | {"database": str(db.path), "new_database": fresh, "bot_running": running})
+    else:
+        headline = f"Frozen: {scope(hold)}." if running else f"Recorded a freeze on {scope(hold)}."
+        say((headline, "bold"), f" Reads still work. Lift it with: foureyes unfreeze {hold.id}")
+    if not running:
+        state = f"{db.path} did not exist until now, so no bot" if fresh else f"No bot is running on {db.path}, so none"
+        advice = "It binds a bot that starts there. If yours is running now, it is NOT frozen: check --config."
+        say((f"{state} has seen this freeze. {advice}", "yellow"), aside=True)
+
+
+def locate(config: Path, database: Path | None) -> tuple[str, Policy | None]:
+    """The database, and the policy if it loads."""
+    if database and not database.is_file():
+        raise Refusal(f"There is no database {database}. Check the path.")
+    given = database and f"sqlite:///{database.resolve()}"
+    try:
+        setup = local.load(config, need_variables=False)
+        return given or setup.database, setup.policy
+    except Refusal as why:
+        problem = str(why).splitlines()[0]
+    try:
+        url = given or database_of(config)
+    except Refusal:
+        if not (usual := config.parent / local.file_of(DEFAULT_DATABASE)).is_file():
+            raise Refusal(f"{problem} Nothing was changed. To do without that file, give --database.") from None
+        url = f"sqlite:///{usual.resolve()}"
+    say((f"Using {local.file_of(url)} alone, as the configuration does not load: {problem}", "yellow"), aside=True)
+    return url, None
+
+
+def scope(hold: Hold) -> str:
+    return f"{hold.tool or 'all writes'} {f'in {hold.channel}' if hold.channel else 'everywhere'}"
+
+
+def described(hold: Hold) -> Json:
+    return {"id": hold.id, "tool": hold.tool, "channel": hold.channel, "by": hold.holder, "reason": hold.reason}

@@ -1,0 +1,123 @@
+"""`foureyes init`."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from approvals.settings import channel_id, principal
+from bot.cli import manifest
+from bot.cli.terminal import CONFIG, say
+from memory.settings import Refusal
+from tools.connections import web_address
+
+STARTER = Path(__file__).with_name("starter")
+MODEL, URL, APPROVERS, CHANNEL = "replace-me", "https://replace-me.invalid", "U0REPLACEME", "C0REPLACEME"
+PLACEHOLDERS = {
+    URL: "the address of your API",
+    MODEL: "the model's name",
+    APPROVERS: "the approvers' user ids, user-group ids or e-mail addresses",
+    CHANNEL: "a channel's id, from the foot of its details in Slack",
+}
+PLACEHOLDER = re.compile("|".join(map(re.escape, PLACEHOLDERS)))
+
+
+def init(
+    folder: Annotated[Path, Parameter(name="DIR")] = Path(),
+    /,
+    *,
+    channel: str | None = None,
+    approvers: Annotated[list[str] | None, Parameter(alias="--approver")] = None,
+    model: str | None = None,
+    url: str | None = None,
+    link: bool = False,
+) -> None:
+    """
+    Parameters
+    ----------
+    folder
+        Where to write. Nothing is ever overwritten.
+    channel
+        The id of the channel that gets the tools, like C01ABCDEF.
+    approvers
+        User ids, user-group ids or e-mail addresses, with commas between them.
+    model
+        The model's name.
+    url
+        The address of the API that the tools call.
+    link
+        Only print the link that creates the Slack app.
+    """
+    if link:
+        return say(manifest.link())
+    try:
+        people = [_person(name) for given in approvers or () for name in given.replace(",", " ").split()]
+        values = {
+            CHANNEL: _quoted(channel and channel_id(channel)),
+            APPROVERS: ", ".join(map(_quoted, people)),
+            MODEL: _quoted(model and model.strip()),
+            URL: _quoted(url and web_address(url)),
+        }
+    except ValueError as error:
+        raise Refusal(f"{error} Nothing was written.") from None
+    files = {folder / file.relative_to(STARTER): file.read_text("utf-8") for file in sorted(STARTER.rglob("*.yaml"))}
+    if taken := next((path for path in files if os.path.lexists(path)), None):
+        raise Refusal(
+            f"{taken} exists, so nothing was written. Give another folder, or --link for just the Slack app's link."
+        )
+    files[folder / CONFIG] = PLACEHOLDER.sub(lambda found: values[found[0]] or found[0], files[folder / CONFIG])
+    if os.path.lexists(env := folder / ".env"):
+        say(f"Kept {env} as it is.")
+    else:
+        files[env] = (STARTER / "env").read_text("utf-8")
+    for path, text in files.items():
+        _create(path, text, 0o600 if path == env else 0o666)
+        say(f"Wrote {path}")
+    return _next_steps(folder, unfilled=not all(values.values()))
+
+
+def _person(name: str) -> str:
+    if not (found := principal(name)):
+        raise ValueError(f"{name} is not a user id (U…), a user group id (S…) or an e-mail address.")
+    return found
+
+
+def _quoted(value: str | None) -> str:
+    return json.dumps(value, ensure_ascii=False) if value else ""
+
+
+def _create(path: Path, text: str, mode: int) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(text)
+    except OSError as error:
+        raise Refusal(f"Cannot write {path}: {error.strerror}. Give another folder.") from None
+
+
+def _next_steps(folder: Path, unfilled: bool) -> None:
+    where = "" if folder == Path() else f" --config {shlex.quote(str(folder / CONFIG))}"
+    steps = [
+        f"Create the Slack app with this link, and install it to your workspace:\n\n{manifest.link()}\n",
+        f"Put its two tokens and your model's key in {folder / '.env'}, which says where to find them.",
+        *[f"Fill in each replace-me and REPLACEME in {folder / CONFIG}."] * unfilled,
+        f"Make the two tools in {folder / 'tools.d'} fit your API.",
+        "In the channel, type: /invite @Foureyes",
+        f"Check it all: foureyes doctor{where}",
+        f"Start the bot: foureyes run{where}",
+    ]
+    say(("\nNext", "bold"))
+    for number, step in enumerate(steps, 1):
+        say((f"{number}. ", "bold"), step)
+
+
+def placeholders(path: Path) -> Iterator[str]:
+    """What `init` left to be filled in, and still is not."""
+    for number, line in enumerate(path.read_text("utf-8", "replace").splitlines(), 1):
+        for found in PLACEHOLDER.findall(line.partition("#")[0]):
+            yield f"{path}:{number}: {found} is a placeholder. Replace it with {PLACEHOLDERS[found]}."

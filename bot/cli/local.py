@@ -1,0 +1,79 @@
+"""What a command knows without Slack: the files, the database, and who is at the terminal."""
+
+import getpass
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+from filelock import Timeout
+
+from approvals.roles import OPERATOR, Person, Place
+from bot import config
+from bot.cli.terminal import redactor
+from bot.config import Setup
+from memory.database import Database
+from memory.settings import Refusal
+from tools.connections import CREDENTIAL
+
+
+def load(path: Path, *, need_variables: bool = True) -> Setup:
+    """Load the configuration, and mask its secrets from here on."""
+    try:
+        setup = config.load(path, need_variables=need_variables)
+    except Refusal:  # Some commands carry on, and cannot tell which variables the file uses.
+        redactor.learn(value for name, value in config.environment(path).items() if CREDENTIAL.search(name))
+        raise
+    redactor.learn(setup.secrets)
+    return setup
+
+
+def operator() -> Person:
+    try:
+        name = " ".join(getpass.getuser().split())
+    except (KeyError, OSError):  # A container may run as a user with no name.
+        name = str(os.getuid())
+    return Person(OPERATOR + name, name)
+
+
+def file_of(database: str) -> Path:
+    return Path(sa.make_url(database).database or "")
+
+
+@asynccontextmanager
+async def opened(database: str) -> AsyncIterator[Database]:
+    db = Database(database, redactor)
+    try:
+        yield db
+    finally:
+        await db.close()
+
+
+def bot_is_running(db: Database) -> bool:
+    from bot.app import bot_lock  # With it come Slack's and the model's libraries, which a freeze should not wait for.
+
+    try:
+        with bot_lock(db):
+            return False
+    except Timeout:
+        return True
+
+
+class Offline:
+    """The directory when Slack is not asked: people are full members, groups are empty and channels are public."""
+
+    async def person(self, id: str, max_age: float) -> Person:
+        return Person(id, id, id if "@" in id else "")
+
+    async def group(self, id: str, max_age: float) -> frozenset[str]:
+        return frozenset()
+
+    async def by_email(self, email: str) -> str | None:
+        return email
+
+    async def place(self, id: str, max_age: float) -> Place:
+        return Place(id, id)
+
+    async def members(self, channel: str) -> frozenset[str]:
+        return frozenset()

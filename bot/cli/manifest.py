@@ -1,0 +1,25 @@
+"""The Slack app's manifest."""
+
+import json
+from pathlib import Path
+from urllib.parse import quote
+
+from bot.files import Document
+from memory.schema import Json
+
+
+def read() -> Json:
+    # A wheel carries it beside this file, and a checkout at its top.
+    packed = Path(__file__).with_name("manifest.yml")
+    return dict(Document(packed if packed.exists() else packed.parents[2] / packed.name).data())
+
+
+def scopes() -> list[str]:
+    return list(read()["oauth_config"]["scopes"]["bot"])
+
+
+def link() -> str:
+    """Opens Slack's dialog for a new app, filled in."""
+    return "https://api.slack.com/apps?new_app=1&manifest_json=" + quote(
+        json.dumps(read(), separators=(",", ":")), safe=""
+    )

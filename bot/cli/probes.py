@@ -1,0 +1,109 @@
+"""Tries what the bot depends on beside Slack: its connections, its database and its model."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+
+import aiohttp
+
+from approvals import holds
+from bot.agent.model import OPENAI, Model
+from bot.agent.prompt import describe
+from bot.agent.settings import ModelSettings
+from bot.cli import local
+from bot.cli.freeze import scope
+from bot.cli.report import Section
+from memory import journal
+from memory.settings import Refusal
+from tools import arguments
+from tools.connections import Connection
+from tools.spec import Tool
+
+PATIENCE = 8
+NOT_THROUGH = (407, 502, 503, 504)  # From a proxy or a gateway in front of the service.
+PING = {
+    "name": "ping",
+    "description": "Check that tool calls work.",
+    "risk_level": "readonly",
+    "adapter": "none",
+    "parameters": [{"name": "word", "type": "string", "required": True}],
+}
+
+
+async def connection(section: Section, name: str, link: Connection) -> None:
+    """One HEAD request, which changes nothing. Many APIs have nothing at their root, so a 404 still counts."""
+    where = f"{name} ({link.url}{f' through {link.proxy}' if link.proxy else ''})"
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE)) as session,
+            session.head(
+                link.url, headers=link.sent_headers, params=link.query, ssl=link.tls, proxy=link.proxy
+            ) as reply,
+        ):
+            status = reply.status
+    except aiohttp.ClientConnectorCertificateError as error:
+        reason = getattr(error.certificate_error, "verify_message", "")
+        section.add("fault", f"{where}: its certificate is not trusted ({reason}). For a private CA, set `ca`.")
+    except aiohttp.ClientSSLError:
+        section.add("fault", f"{where}: TLS failed. Check that it speaks https, and whether it wants a `cert`.")
+    except (aiohttp.ClientError, TimeoutError) as error:
+        reason = (
+            "its proxy"
+            if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError)
+            else "it"
+        )
+        section.add("fault", f"{where}: {reason} cannot be reached. Check the address and the network.")
+    else:
+        if status in NOT_THROUGH:
+            section.add("fault", f"{where}: HTTP {status}. The service is down, or its proxy does not let us through.")
+        elif status in (401, 403):
+            section.add("warning", f"{where} answers HTTP {status}. Try its credentials with `foureyes tools call`.")
+        else:
+            section.add("ok", f"{where} answers.")
+
+
+async def database(section: Section, url: str) -> None:
+    # It is not created here: whoever runs the bot must own it, and that may be another user.
+    if not (path := local.file_of(url)).exists():
+        if path.parent.is_dir() and os.access(path.parent, os.W_OK):
+            section.add("ok", f"{path} will be created at the first start.")
+        else:
+            section.add("fault", f"{path} cannot be created. Make its folder, writable, or change `database`.")
+        return
+
+    async def use() -> str:
+        async with local.opened(url) as db:
+            entries = await db.write(journal.position)  # Takes the lock for writing, and records nothing.
+            frozen = [hold for hold in await db.read(holds.active) if hold.kind == "freeze"]
+            section.add("warning", *(f"Frozen: {scope(it)}. To lift it: foureyes unfreeze {it.id}" for it in frozen))
+            bot = "A bot is" if local.bot_is_running(db) else "No bot is"
+        return f"{path} works, and its journal stands at entry {entries:,}. {bot} running on it."
+
+    await section.check(use())
+
+
+def model_key(env: Mapping[str, str]) -> str | None:
+    """What is wrong, if anything. A server of one's own may need no key."""
+    if "OPENAI_API_KEY" in env or env.get("OPENAI_BASE_URL", OPENAI).rstrip("/") != OPENAI:
+        return None
+    return "OPENAI_API_KEY is not set. Add it to .env, or set OPENAI_BASE_URL to a server that needs none."
+
+
+async def model(settings: ModelSettings, env: Mapping[str, str]) -> str:
+    tool, client = Tool.model_validate(PING), Model(settings, env)
+    messages = [
+        {"role": "system", "content": "You are being checked. Answer with a tool call."},
+        {"role": "user", "content": "Call ping with the word ready."},
+    ]
+    try:
+        reply = await client.ask(messages, [describe(tool)])
+    finally:
+        await client.close()
+    for call in reply.calls:
+        with suppress(Refusal):
+            if call["tool"] == tool.name and arguments.parse(tool, call["arguments"]):
+                return f"{settings.name} made a tool call."
+    raise Refusal(
+        f"{settings.name} answered, but not with the tool call that it was asked for. "
+        "Choose a model that can call tools, and check that its server has that turned on."
+    )

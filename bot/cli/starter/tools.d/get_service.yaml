@@ -1,0 +1,10 @@
+# A read, which runs without sign-off. Change it to fit your API.
+name: get_service
+description: Get the state of one service. Use it before and after a restart.
+risk_level: readonly
+adapter: http
+connection: service
+method: GET
+endpoint: /services/{service}
+parameters:
+  - {name: service, type: string, required: true, description: "The service's name, such as checkout"}

@@ -1,0 +1,31 @@
+"""`foureyes unfreeze`."""
+
+from approvals import holds
+from bot.cli import local
+from bot.cli.freeze import DatabaseFile, described, locate, scope
+from bot.cli.terminal import CONFIG, AsJson, ConfigFile, say, say_json
+from memory.settings import Refusal
+
+
+async def unfreeze(
+    id: str = "", /, *, config: ConfigFile = CONFIG, database: DatabaseFile = None, as_json: AsJson = False
+) -> None:
+    """
+    Parameters
+    ----------
+    id
+        The freeze, like H-7K2. It can be left out when there is just one.
+    """
+    url, _ = locate(config, database)
+    if not local.file_of(url).exists():
+        raise Refusal(f"Nothing is frozen here, as there is no database {local.file_of(url)}. Check --config.")
+    who = local.operator()
+    async with local.opened(url) as db:
+        lifted = await db.write(lambda tx: holds.lift(tx, holds.freeze_named(tx, id).id, who.id))
+        standing = [hold for hold in await db.read(holds.active) if hold.kind == "freeze"]
+    if as_json:
+        return say_json({"lifted": described(lifted), "standing": list(map(described, standing))})
+    say(f"Lifted {lifted.id}, the freeze on {scope(lifted)}.")
+    for hold in standing:
+        say(f"Still frozen: {scope(hold)} ({hold.id}).")
+    return None

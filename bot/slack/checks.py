@@ -1,0 +1,101 @@
+"""Questions for Slack about the installation. Each says what it found, or raises a refusal that says what to do."""
+
+from collections.abc import Mapping
+
+from approvals.roles import RECENT, Directory
+from bot.slack import blocks
+from bot.slack.api import POST, QUIET, Slack, SlackError
+from memory.settings import Refusal
+
+BOT, APP = "SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"
+SOURCES = {
+    BOT: "the xoxb-… token under OAuth & Permissions",
+    APP: "an xapp-… token with connections:write, under Basic Information",
+}
+INVITE = "Type /invite @Foureyes there."
+
+
+def _token(env: Mapping[str, str], name: str) -> str:
+    if name not in env:
+        raise Refusal(f"{name} is not set. Add it to .env: it is {SOURCES[name]}.")
+    return env[name]
+
+
+def _refused(name: str, error: SlackError) -> Refusal:
+    if error.unsure or error.error in ("no connection", "ratelimited"):
+        return Refusal(f"{name} could not be tried ({error.error}). Check the network, and SLACK_API_URL if it is set.")
+    return Refusal(f"Slack refused {name} ({error.error}). It must be {SOURCES[name]}.")
+
+
+async def bot_token(slack: Slack, env: Mapping[str, str]) -> str:
+    if _token(env, BOT).startswith(("xapp-", "xoxp-")):
+        raise Refusal(f"{BOT} holds another kind of token. It must be {SOURCES[BOT]}.")
+    try:
+        await slack.identify()
+    except SlackError as error:
+        raise _refused(BOT, error) from None
+    return f"{BOT} works, in {slack.url}"
+
+
+async def app_token(env: Mapping[str, str]) -> str:
+    """Asks for a socket's address and leaves it unused, as a second socket would take events from a running bot."""
+    slack = Slack({**env, BOT: _token(env, APP)})
+    try:
+        await slack.call("apps.connections.open")
+    except SlackError as error:
+        raise _refused(APP, error) from None
+    finally:
+        await slack.close()
+    return f"{APP} works."
+
+
+async def channel(directory: Directory, id: str, use: str) -> str:
+    try:
+        place = await directory.place(id, RECENT)
+    except Refusal as why:
+        if isinstance(why, SlackError) and why.error == "channel_not_found":
+            why = Refusal(
+                f"There is no such channel, or it is private and Foureyes is not in it. Check the id. {INVITE}"
+            )
+        raise Refusal(f"{id} ({use}): {why}") from None
+    if not place.joined:
+        raise Refusal(f"{id} ({use}): Foureyes is not in #{place.name}. {INVITE}")
+    return f"{id} ({use}): Foureyes is in #{place.name}."
+
+
+async def holder(directory: Directory, name: str, use: str, guests: bool = False) -> str:
+    """A user id, an e-mail address or a user group."""
+    try:
+        if name[0] == "S":
+            if not (members := await directory.group(name, RECENT)):
+                raise Refusal("This user group is empty. Add people to it.")
+            return f"{name} ({use}): a user group of {len(members)}."
+        if not (id := await directory.by_email(name) if "@" in name else name):
+            raise Refusal("Nobody in Slack has this address. Correct it, or use their user id.")
+        person = await directory.person(id, RECENT)
+        if person.barred and not (guests and person.barred in ("a guest", "from another organisation")):
+            raise Refusal(f"This account is {person.barred}, so it counts for nothing. Correct it, or remove it.")
+    except SlackError as error:
+        hint = " Check the group's id. User groups need a paid plan." * (name[0] == "S")
+        raise Refusal(f"{name} ({use}): {error}{hint}") from None
+    except Refusal as why:
+        raise Refusal(f"{name} ({use}): {why}") from None
+    return f"{name} ({use}): {person.name}."
+
+
+async def post_test_card(slack: Slack, channel: str) -> str:
+    title = "TEST CARD · Nothing will run"
+    card = [
+        blocks.header(title),
+        *blocks.rich(["Click a button. If Foureyes is running and Slack can reach it, you get a private reply."]),
+        *blocks.buttons(
+            blocks.button("Approve (test)", "test_card", "test", "primary"),
+            blocks.button("Reject (test)", "test_card reject", "test", "danger"),
+        ),
+        blocks.footnote("Posted by foureyes doctor"),
+    ]
+    try:
+        posted = await slack.call(POST, channel=channel, text=title, blocks=card, **QUIET)
+    except SlackError as error:
+        raise Refusal(f"The test card was not posted in {channel}. {error} Is Foureyes in that channel?") from None
+    return f"A test card is at {slack.link(channel, posted['ts'])} Click it while `foureyes run` is running."

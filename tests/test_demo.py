@@ -77,6 +77,13 @@ async def test_an_edited_card_runs_as_edited(visit):
     await visit.said(asked, "search now runs 3 replicas")
 
 
+async def test_a_card_names_bare_numbers_and_says_when_its_change_was_not_made(visit):
+    _, card = await visit.propose(FIX)
+    assert "get_metrics checkout minutes=30" in card.plain and "Change: version 2.14.0 → 2.13.2" in card.plain
+    await visit.fill(APPROVER, card, "Reject")
+    await visit.shows(card, "Change, not made: version")
+
+
 async def test_a_plan_that_stops_half_way_is_undone(visit):
     asked, card = await visit.propose(SCALE_ALL)
     await visit.sign(card, APPROVER)

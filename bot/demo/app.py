@@ -25,6 +25,7 @@ from bot.demo.workspace import Workspace
 from bot.reload import Reloader
 from memory.redaction import Redactor
 from memory.settings import Refusal
+from tools.registry import ADAPTERS
 
 SAMPLE = Path(__file__).with_name("sample") / "foureyes.yaml"
 SCRIPTED = "scripted"
@@ -55,6 +56,12 @@ def live_model(path: Path, env: Environment, name: str | None = None) -> LiveMod
         settings = settings.model_copy(update={"name": name or settings.name})
         return None if settings.name == SCRIPTED else LiveModel(settings, provider)
     return LiveModel(ModelSettings(name=name), provider) if name else None
+
+
+def _calls(setup: Setup, channel: str) -> list[str]:
+    """A request for each of the user's own tools in a channel, reads first."""
+    tools = sorted(setup.policy.whitelist(channel).values(), key=lambda tool: tool.writes)
+    return suggestions_for({tool.name: tool.parameters for tool in tools if tool.adapter in ADAPTERS})
 
 
 class Demo:
@@ -128,10 +135,8 @@ class Demo:
     def _furnish(self, setup: Setup) -> None:
         self._suggestions.clear()
         for key in setup.config.channels:
-            schemas = {name: tool.parameters for name, tool in setup.policy.whitelist(key).items()}
-            self._suggestions[key] = (
-                suggestions_for(schemas) if self._own else SUGGESTIONS + MORE_SUGGESTIONS
-            ) + COMMANDS
+            requests = _calls(setup, key) if self._own else SUGGESTIONS + MORE_SUGGESTIONS
+            self._suggestions[key] = requests + COMMANDS
         cast.furnish(self.slack, setup)
 
     def _page(self, setup: Setup) -> Page:

@@ -62,7 +62,7 @@ class ShopState:
         }
         self.orders: dict[str, Json] = {
             id_: {"id": id_, "customer_id": customer, "status": status, "items": items, "total": total}
-            | {"refunded": 0, "currency": "USD", "placed_at": _stamp(now - age), "note": note}
+            | {"refunded": 0.0, "currency": "USD", "placed_at": _stamp(now - age), "note": note}
             for id_, customer, status, items, total, age, note in [
                 ("ORD-18190", "CUS-102", "delivered", "1 desk lamp", 45, 8 * DAY, ""),
                 ("ORD-18233", "CUS-101", "delivered", "4 oak chairs", 700, 5 * DAY, "The chairs arrived damaged."),
@@ -73,7 +73,7 @@ class ShopState:
                 ("ORD-18345", "CUS-104", "payment_failed", "6 mugs", 54, 6 * MINUTE, ""),
             ]
         }
-        self.orders["ORD-18233"]["refunded"] = 60
+        self.orders["ORD-18233"]["refunded"] = 60.0
         self.refunds: list[Json] = [
             {"id": "REF-1", "order_id": "ORD-18233", "amount": 60, "reason": "Came late", "at": _stamp(now - 2 * DAY)}
         ]

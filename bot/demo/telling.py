@@ -61,6 +61,6 @@ def report(results: list[Result], subject: str, done: str) -> str:
 def failure(result: Result) -> str:
     body = result.body if isinstance(result.body, dict) else {}
     if body.get("error", "").startswith(NOT_SENT):
-        return f"`{result.tool}` was signed. {body['error']}"
+        return f"`{result.tool}` passed the policy. {body['error']}"
     outcome = _OUTCOMES.get(body.get("outcome", ""), "gave no result that I can read")
     return f"`{result.tool}` {outcome}. {body.get('error', '')}".strip()

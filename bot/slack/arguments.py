@@ -14,6 +14,7 @@ from memory.schema import Action
 ROOM = 6000  # Characters of arguments that fit on a card, beside its other facts.
 INLINE = 80
 MARKS = {"succeeded": "✓", "failed": "✗", "unknown": "?", "running": "…"}
+NOT_MADE = ("failed", "rejected", "expired", "stale", "cancelled")
 PRECEDENTS = {"succeeded": "already ran", "rejected": "was rejected", "unknown": "was sent, outcome unknown,"}
 
 
@@ -27,7 +28,9 @@ def brief(value: Any, limit: int = 120) -> str:
 
 def call(tool: str, args: dict[str, Any], limit: int = 80) -> str:
     """A call in a few words, for where it is mentioned and not signed."""
-    return inert.clip(" ".join([safe(tool), *(brief(value, 40) for value in args.values())]), limit)
+    # Words and ids explain themselves. A bare number does not.
+    values = [f"{safe(name, 40)}=" * isinstance(value, int | float) + brief(value, 40) for name, value in args.items()]
+    return inert.clip(" ".join([safe(tool), *values]), limit)
 
 
 def fits(card: Card) -> bool:
@@ -49,7 +52,7 @@ def shown(card: Card) -> list[Part]:
             break
         kept.append(part)
         room -= size([part])
-    return [*kept, [bold(f"Too long for a card: {total:,} characters in all. Approve and Details show every one.")]]
+    return [*kept, [bold("Too long for a card: "), f"{total:,} characters in all. Signing and Details show every one."]]
 
 
 def _texts(part: Part) -> list[str]:
@@ -72,7 +75,7 @@ def _alone(action: Action) -> Iterator[Part]:
 def _item(action: Action) -> Iterator[Part]:
     short, long = _split(action.args)
     inline = "".join(f" · {name} {text}" for name, text in short)
-    changes = [span for line in _changes(action) for span in (" · ", *_texts(line))]
+    changes = [span for line in _changes(action) for span in ("\n    ", *_texts(line))]
     yield [f"{MARKS.get(action.state, '')} {action.position}. {action.tool}{inline}".strip(), *changes]
     for name, text in long:
         yield from ([f"{name}:"], listing(text))
@@ -112,9 +115,10 @@ def _codes(texts: Sequence[str]) -> list[Span]:
 
 def _changes(action: Action) -> Iterator[Line]:
     after = action.facts.get("after", {})
+    change = "Change, not made: " if action.state in NOT_MADE else "Change: "
     for path, value in action.facts.get("before", {}).items():
         if path in after:
-            yield [bold("Change: "), f"{safe(path)} {brief(value)} → {brief(after[path])}"]
+            yield [bold(change), f"{safe(path)} {brief(value)} → {brief(after[path])}"]
         else:
             yield [bold("Before: "), f"{safe(path)} {brief(value, 300)}"]
     was = action.facts.get("was", action.args)

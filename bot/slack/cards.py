@@ -93,10 +93,8 @@ def blocks(scene: Scene, card: Card) -> list[Json]:
     plan, pending = card.plan, card.plan.state == "pending"
     return [
         *heading(card),
-        *rich(
-            *(_waiting(scene, card) if pending else _outcome(card)),
-            *more(arguments.warnings(card.actions) * pending, 5, "warning"),
-        ),
+        *rich(*(_waiting(scene, card) if pending else _outcome(card))),
+        *rich(*more(arguments.warnings(card.actions) * pending, 5, "warning")),
         *rich(*asked(plan, 500)),
         *rich(arguments.totals(card.actions), *arguments.shown(card)),
         *(rich(*grounds(card, 6)) if pending else []),
@@ -123,8 +121,9 @@ def _waiting(scene: Scene, card: Card) -> Iterator[Line]:
             bold(f"Needs {needed} of "), *_approvers(plan),
             *([" (not ", *joined([[person(id)] for id in barred], " or "), ")"] if barred else []),
             " · the requester's own signature counts" * plan.facts["requester_counts"],
-            *([f" · {len(plan.signatures)} of {needed}: ", *_signatures(plan)] if plan.signatures else []),
         ]  # fmt: skip
+        if plan.signatures:
+            yield [bold(f"Signed {len(plan.signatures)} of {needed}: "), *_signatures(plan)]
     if plan.revision > 1:
         yield [
             "Edited by ",
@@ -175,7 +174,7 @@ def _outcome(card: Card) -> Iterator[Line]:
     if ending and (not began or began[-1].state in ("succeeded", "running")):
         reason = safe(ending["reason"], 500)
         yield [
-            f"“{reason}” " if card.outcome == "rejected" and reason else f"{reason} ".lstrip(),
+            f"“{reason}”\n" if card.outcome == "rejected" and reason else f"{reason} ".lstrip(),
             "" if began else "Nothing ran.",
         ]
     for path, now in ending.get("now", {}).items():

@@ -1,5 +1,6 @@
 """What a takeover or a freeze shows. It comes from stored state, so it works with the model down."""
 
+import re
 from collections.abc import Iterator
 
 from approvals import ledger, plans, signoff
@@ -102,7 +103,8 @@ def _takeover(scene: Scene, hold: Hold) -> list[Message]:
             *_group("Failed", [each for each in actions if each.state == "failed"]),
             *_group("Cancelled", cancelled, "nothing"),
         ),
-        *rich(*_found(asked), *_next(asked, hold, cancelled)),
+        *rich(*_next(asked, hold, cancelled)),
+        *rich(*_found(asked)),
         *buttons(*_holder_buttons(hold.id) if held else (), button("Timeline", "timeline", hold.id)),
         footnote("From the record", hold.id),
     ]
@@ -147,7 +149,9 @@ def _found(asked: list[Transcript]) -> Iterator[Part]:
 
 
 def _finding(entry: Entry) -> Line:
-    data = "(sensitive)" if entry.facts.get("private") else code(arguments.brief(entry.payload.get("data"), 140))
+    # Without its quotes, and with spaces to wrap at, JSON can be skimmed on a phone.
+    gist = re.sub(r'"(\w+)":', r" \1: ", arguments.brief(entry.payload.get("data"), 120)).replace("{ ", "{")
+    data = "(sensitive)" if entry.facts.get("private") else code(gist)
     return [f"• {arguments.call(entry.facts['tool'], entry.payload.get('args', {}))}: ", data]
 
 

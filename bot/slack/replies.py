@@ -30,6 +30,7 @@ from memory.journal import Entry, fingerprint
 from memory.schema import Action, Json, Plan, Run
 from memory.transcript import Transcript
 from memory.window import condense
+from tools.adapters.builtin import TRANSFER
 
 ENDINGS = ("run.finished", "run.stopped", "run.declined", "run.handed_off")
 FATES = {
@@ -167,7 +168,11 @@ def _outputs(run: Run, results: Sequence[Entry]) -> Iterator[Part]:
 
 def findings(transcript: Transcript) -> Line:
     reads = [each for each in transcript.results() if each.facts["outcome"] == "succeeded" and not each.facts["write"]]
-    calls = dict.fromkeys(arguments.call(each.facts["tool"], each.payload.get("args", {})) for each in reads)
+    calls = dict.fromkeys(
+        arguments.call(each.facts["tool"], each.payload.get("args", {}))
+        for each in reads
+        if each.facts["tool"] != TRANSFER
+    )
     return [bold("Checked so far: "), *(joined(more([[call] for call in calls], 8, "read"), " · ") or ["nothing"])]
 
 

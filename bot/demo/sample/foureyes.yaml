@@ -8,11 +8,11 @@ connections:
     headers: {Authorization: "Bearer ${SHOP_TOKEN}"}
 
 roles:  # User ids, user-group ids or e-mail addresses.
-  approvers: [S0APPROVERS]
+  ops-leads: [S0LEADS]
   oncall: [U0ONCALL, U0APPROVER2]
 
 approvals:
-  approvers: [approvers]
+  approvers: [ops-leads]
   expires: 15m
   channel: C0APPROVALS  # For cards that approvers could not otherwise see, such as those from a DM.
 

@@ -12,9 +12,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import Any, Self
+from typing import Any
 
 from aiohttp import web
+
+from bot.demo.loopback import Loopback
 
 Json = dict[str, Any]
 
@@ -126,35 +128,18 @@ def steps(*replies: Reply | Script) -> Script:
     return script
 
 
-class ScriptedModel:
+class ScriptedModel(Loopback):
     """Serves `script` on a free local port. `requests` keeps each body, `refusals` the reason for each 400."""
 
     def __init__(self, script: Script) -> None:
         self.script = script
         self.key = f"sk-scripted-{secrets.token_hex(12)}"
-        self.url = ""
         self.requests: list[Json] = []
         self.refusals: list[str] = []
         self._ids = count(1)
         app = web.Application(client_max_size=64 * 2**20)
         app.router.add_post("/v1/chat/completions", self._complete)
-        # A script may hang on purpose: it ends when its client leaves, and never holds up `close`.
-        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
-
-    async def start(self) -> None:
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
-
-    async def close(self) -> None:
-        await self._runner.cleanup()
-
-    async def __aenter__(self) -> Self:
-        await self.start()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+        super().__init__(app, "/v1")
 
     async def _complete(self, request: web.Request) -> web.Response:
         if request.headers.get("Authorization") != f"Bearer {self.key}":

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 from aiohttp import web
 from pydantic import ConfigDict, ValidationError, validate_call
 
+from bot.demo.loopback import Loopback
 from bot.demo.shop_state import Json, Refused, ShopState
 
 
@@ -25,14 +25,13 @@ class _Endpoint:
     slow: bool = False
 
 
-class Shop:
+class Shop(Loopback):
     """Serves `state` on a free local port to whoever presents `token`. A rollback takes `rollout` seconds."""
 
     def __init__(self, clock: Callable[[], float] = time.time, rollout: float = 0) -> None:
         self.rollout = rollout
         self.state = state = ShopState(clock)
         self.token = f"shop-{secrets.token_hex(16)}"
-        self.url = ""
         self._replies: dict[str, tuple[object, str]] = {}
         app = web.Application()
         for endpoint in [
@@ -58,22 +57,7 @@ class Shop:
             config = ConfigDict(strict=endpoint.method != "GET")
             checked = validate_call(config=config)(endpoint.operation)
             app.router.add_route(endpoint.method, endpoint.path, partial(self._serve, endpoint, checked))
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05)
-
-    async def start(self) -> None:
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
-
-    async def close(self) -> None:
-        await self._runner.cleanup()
-
-    async def __aenter__(self) -> Self:
-        await self.start()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+        super().__init__(app)
 
     async def _serve(self, endpoint: _Endpoint, operation: Callable[..., Json], request: web.Request) -> web.Response:
         try:

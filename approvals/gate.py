@@ -12,7 +12,7 @@ from approvals import facts, holds, ledger, order, plans
 from approvals.drafts import Draft
 from approvals.order import NotYet
 from approvals.policy import SIGNATURES, Asker, Decision, Policy
-from approvals.roles import RECENT, Directory, Place, Roles, Unreachable
+from approvals.roles import OPERATOR, RECENT, Directory, Place, Roles, Unreachable, who
 from memory import runs
 from memory.database import Database, Reader, Tx, Unavailable
 from memory.journal import Entry
@@ -300,9 +300,9 @@ class Gate:
         settings, needed = self.policy.access.approvals, SIGNATURES[decision.signoff]
         without = {*editors, *([] if settings.requester_counts else [requester])}
         if len(found := await roles.eligible(decision.approvers, needed, without)) < needed:
-            who = " and in ".join(" or ".join(names) for names in decision.approvers) or "no role, as none is set"
+            named = who(decision.approvers) or "no role, as none is set"
             raise Refusal(
-                f"This needs {needed} from {who}, but {len(found) or 'nobody'} could sign: neither the requester nor an editor counts."
+                f"This needs {needed} from {named}, but {len(found) or 'nobody'} could sign: neither the requester nor an editor counts."
             )
         if (
             not place.private
@@ -318,6 +318,8 @@ class Gate:
             raise Refusal(
                 "The approvers cannot see this conversation, and sensitive data was read in it. Ask again where they can."
             )
+        if requester.startswith(OPERATOR):
+            raise Refusal("The approvers cannot see that channel. Choose one that they are in with --channel.")
         return plans.ASK
 
     def _commit(

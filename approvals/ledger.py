@@ -1,7 +1,8 @@
 """What earlier actions mean for a new one: running totals, duplicates, repeats and busy targets."""
 
+import math
 from collections.abc import Sequence
-from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,6 +12,7 @@ from approvals.policy import Asker, Decision, Policy
 from memory.database import Reader
 from memory.schema import Action, Json, actions
 from memory.settings import Refusal, seconds
+from memory.statements import among
 
 OPEN = ("pending", "approved", "running")
 COUNTED = (*OPEN, "unknown", "succeeded")
@@ -20,25 +22,16 @@ _a = actions.c
 _ALL = sa.select(actions).order_by(_a.created, sa.func.length(_a.plan), _a.plan, _a.position)
 _ON_TARGET = _a.target == sa.bindparam("target")
 _OF_RUN = _ALL.where(_a.run == sa.bindparam("run"), _a.state != "superseded")
-_UNSETTLED = sa.or_(*(_a.state == state for state in (*OPEN, "unknown")))
+_UNSETTLED = among(_a.state, (*OPEN, "unknown"))
 _TWINS = _ALL.where(_UNSETTLED, _a.twin == sa.bindparam("twin"))
 _RECENT = (
     sa.select(actions).where(_ON_TARGET, _a.created >= sa.bindparam("since")).order_by(_a.created.desc()).limit(20)
 )
-_MOVED = (
-    sa.select(_a.id)
-    .where(_ON_TARGET, _a.began.is_not(None), sa.or_(_a.ended.is_(None), _a.ended > sa.bindparam("seq")))
-    .limit(1)
-)
-_UNDOING = sa.select(_a.undoes).where(
-    _a.created >= sa.bindparam("since"), _a.tool == sa.bindparam("tool"), _a.state.in_(COUNTED)
-)
-_SPENT = sa.select(_a.plan, _a.created, _a.began, _a.args).where(
-    _a.tool.in_(sa.bindparam("tools", expanding=True)),
-    _a.state.in_(COUNTED),
-    sa.or_(_UNSETTLED, _a.began >= sa.bindparam("since")),
-)
-_SPENT_ON_TARGET = _SPENT.where(_ON_TARGET)
+_MOVED = sa.union_all(
+    sa.select(_a.id).where(_a.state == "running", _a.target + "" == sa.bindparam("target")),  # Few run: use that index.
+    sa.select(_a.id).where(_ON_TARGET, _a.ended > sa.bindparam("seq")),
+).limit(1)
+_UNDOING = sa.select(_a.undoes).where(_a.undoes == sa.bindparam("id"), among(_a.state, COUNTED))
 _UNKNOWN = _ALL.where(_a.state == "unknown")
 
 
@@ -63,7 +56,25 @@ def moved_since(db: Reader, target: str, seq: int) -> bool:
 
 def undone(db: Reader, action: Action) -> bool:
     """Whether an undo of this action has run, or is waiting to."""
-    return bool(action.undo and (action.id,) in db.rows(_UNDOING, tool=action.undo["tool"], since=action.created))
+    return bool(db.rows(_UNDOING, id=action.id))
+
+
+@cache
+def _spent(tools: tuple[str, ...], field: str, on_target: bool) -> sa.Executable:
+    """Two sums, each from an index: what began within the window, and what is unsettled besides."""
+    since, amount = (
+        sa.bindparam("since", type_=sa.Double),
+        sa.select(sa.func.sum(sa.func.abs(_a.args[field].as_float()))),
+    )
+    # Adding nothing to a column keeps SQLite from choosing its index.
+    state, tool, target = _a.state + "", _a.tool + "", _a.target + ""
+    begun = [_ON_TARGET, among(tool, tools)] if on_target else [among(_a.tool, tools)]
+    waiting = sa.and_(_a.began.is_(None), _a.plan != sa.bindparam("plan"), _a.created <= sa.bindparam("until"))
+    unsettled = [_UNSETTLED, among(tool, tools), *([target == sa.bindparam("target")] if on_target else [])]
+    return sa.union_all(
+        amount.where(*begun, _a.began >= since, among(state, COUNTED)),
+        amount.where(*unsettled, sa.or_(waiting, _a.began < since)),
+    )
 
 
 def rate(
@@ -74,25 +85,22 @@ def rate(
     `plan` is the drafts' own, if they are stored already. With `as_of`, cards proposed later are not counted until they
     begin: each of them counted this one when it was rated.
     """
-    spent: dict[tuple[Any, ...], list[Json]] = {}
+    spent: dict[tuple[Any, ...], float] = {}
 
     def decide(index: int, draft: Draft) -> Decision:
-        def total(tools: Sequence[str], field: str, window: str) -> float:
+        @cache  # Many rules may ask the same.
+        def total(tools: tuple[str, ...], field: str, window: str) -> float:
             if type(draft.args.get(field)) not in (int, float):
                 raise ValueError(f"{field} is not a number in this call")
             target = draft.target if draft.tool.target else None
-            if (key := (target, window, *tools)) not in spent:
-                query, since = _SPENT_ON_TARGET if target else _SPENT, db.now - seconds(window)
-                spent[key] = [
-                    args
-                    for of, created, began, args in db.rows(query, tools=list(tools), target=target, since=since)
-                    if began is not None or (of != plan and (as_of is None or created <= as_of))
-                ]
-            here = [d.args for d in drafts[: index + 1] if d.tool.name in tools and target in (None, d.target)]
-            # Sizes, so that a negative amount makes no room; decimals, so that 0.1 + 0.2 is not over 0.3.
-            return float(
-                sum(abs(Decimal(str(a[field]))) for a in spent[key] + here if type(a.get(field)) in (int, float))
-            )
+            if (key := (tools, field, window, target)) not in spent:
+                known = {"target": target, "since": db.now - seconds(window), "plan": plan, "until": as_of or math.inf}
+                spent[key] = sum(part or 0 for (part,) in db.rows(_spent(tools, field, bool(target)), **known))
+            here = [
+                d.args.get(field) for d in drafts[: index + 1] if d.tool.name in tools and target in (None, d.target)
+            ]
+            # Sizes, so that a negative amount makes no room; rounded, so that 0.1 + 0.2 is not over 0.3.
+            return round(spent[key] + sum(abs(each) for each in here if isinstance(each, int | float)), 6)
 
         return policy.decide(draft.tool, draft.args, asker, total, draft.floor)
 

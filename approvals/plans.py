@@ -16,6 +16,7 @@ from memory.database import Reader, Tx
 from memory.journal import fingerprint
 from memory.schema import Action, ActionState, Json, Plan, Run, actions, plans
 from memory.settings import Refusal
+from memory.statements import among
 from memory.transcript import Outcome, Result
 
 ASK = "ask"  # A plan's route while its requester has yet to agree that the card is shared.
@@ -29,7 +30,7 @@ _WITH_ACTIONS = (
     .order_by(actions.c.position)
 )
 _IDS = sa.select(plans.c.id).order_by(plans.c.created)
-_UNSETTLED = _IDS.where(plans.c.state.in_(["pending", "approved"]))
+_UNSETTLED = _IDS.where(among(plans.c.state, ["pending", "approved"]))
 _APPROVED = _IDS.where(plans.c.state == "approved")
 _OF_RUN = _IDS.where(plans.c.run == sa.bindparam("run"))
 _DUE = sa.select(plans.c.id).where(plans.c.due <= sa.bindparam("now")).order_by(plans.c.due)
@@ -178,10 +179,10 @@ def require_open(now: float, found: Card, seal: str) -> None:
         raise Refusal(f"{plan.id} has expired, and nothing ran.")
 
 
-def sign(tx: Tx, found: Card, signer: str) -> None:
+def sign(tx: Tx, found: Card, signer: str, clicked: float) -> None:
     if any(each["by"] == signer for each in found.plan.signatures):
         raise Refusal("You have already signed this. The second signature must be someone else's.")
-    plan = tx.change(found.plan, signatures=[*found.plan.signatures, {"by": signer, "at": tx.now}])
+    plan = tx.change(found.plan, signatures=[*found.plan.signatures, {"by": signer, "at": clicked}])
     note(tx, "plan.signed", plan, None, signer, seal=plan.seal)
     if len(plan.signatures) >= SIGNATURES[plan.signoff]:
         approve(tx, Card(plan, found.actions))

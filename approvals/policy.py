@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
+from functools import cached_property
 from typing import get_args
 
 from approvals.roles import Person, Place
@@ -17,7 +17,7 @@ from tools.spec import Tool
 LEVELS: tuple[Signoff, ...] = get_args(Signoff)
 DEFAULTS: dict[str, Signoff] = {"readonly": "auto", "low": "confirm", "medium": "single", "high": "dual"}
 SIGNATURES = {"auto": 0, "confirm": 1, "single": 1, "dual": 2}
-Totals = Callable[[Sequence[str], str, str], float]  # (tools, field, window)
+Totals = Callable[[tuple[str, ...], str, str], float]  # (tools, field, window)
 
 
 def strictest(levels: Iterable[Signoff]) -> Signoff:
@@ -75,10 +75,10 @@ class Policy:
         self.covered = [
             [name for name, tool in tools.items() if any(matches(p, tool) for p in rule.tool)] for rule in access.rules
         ]
-        self._rules: dict[str, list[tuple[Rule, list[str]]]] = {name: [] for name in tools}
+        self._rules: dict[str, list[tuple[Rule, tuple[str, ...]]]] = {name: [] for name in tools}
         for rule, names in zip(access.rules, self.covered, strict=True):
             for name in names:
-                self._rules[name].append((rule, names))
+                self._rules[name].append((rule, tuple(names)))
         self._whitelists: dict[str, Registry] = {"": {name: tool for name, tool in tools.items() if not tool.writes}}
         self._terms: dict[tuple[str, str], str] = {}
 
@@ -152,9 +152,9 @@ class Policy:
         verdicts: list[tuple[Rule, bool | Undecided]] = []
         if not (rules := self._rules[tool.name]):
             return verdicts
-        person, place, scope = asker.person, asker.place, list[str]()
+        person, place = asker.person, asker.place
         bound = CONDITIONS.bind(
-            partial(totals, scope),
+            lambda field, window: totals(scope, field, window),  # Over all the tools that the rule covers.
             args=args,
             requester={"id": person.id, "name": person.name, "email": person.email, "roles": asker.roles},
             channel={
@@ -165,8 +165,7 @@ class Policy:
                 "dm": place.dm,
             },
         )
-        for rule, names in rules:
-            scope[:] = names  # A rule's totals run over all the tools that it covers.
+        for rule, scope in rules:  # noqa: B007 - `total` reads it.
             try:
                 verdicts.append((rule, CONDITIONS.holds(rule.when, bound)))
             except Undecided as why:

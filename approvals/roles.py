@@ -56,6 +56,11 @@ class Directory(Protocol):
     async def members(self, channel: str) -> frozenset[str]: ...
 
 
+def who(lists: Sequence[Sequence[str]]) -> str:
+    """The people who are in every one of these lists, in words."""
+    return " who are also ".join(" or ".join(names) for names in lists)
+
+
 class Roles:
     """One view of who is who. Everything that it looks up is at most `max_age` old, and is looked up once."""
 
@@ -78,7 +83,7 @@ class Roles:
 
     async def holds(self, user: str, names: Sequence[str]) -> bool:
         person, principals = await self.person(user), self._access.expand(names)
-        if person.barred:
+        if person.barred or person.operator:
             return False
         if user in principals or person.email.lower() in principals:
             return True

@@ -9,7 +9,7 @@ from approvals import holds, ledger, plans, writes
 from approvals.gate import Gate, rated
 from approvals.plans import ASK, Card
 from approvals.policy import SIGNATURES
-from approvals.roles import Roles, Unreachable
+from approvals.roles import Roles, Unreachable, who
 from memory import runs
 from memory.database import Reader, Tx
 from memory.schema import Action, Json, Origin, Plan, Run
@@ -56,7 +56,7 @@ class Signoff:
         elif user in plan.editors:
             raise Refusal("You edited this, so someone else has to sign it.")
         elif not await roles.holds_each(user, plan.approvers):
-            raise Refusal(f"Only {who_signs(plan)} can sign this, and you are not among them.")
+            raise Refusal(f"Only {who(plan.approvers)} can sign this, and you are not among them.")
 
     async def require_party(self, card: Card, user: str) -> None:
         """Rejecting and editing are for the requester and the approvers."""
@@ -64,12 +64,13 @@ class Signoff:
         await roles.require_member(user)
         if user != plan.requester and not await roles.holds_each(user, plan.approvers):
             raise Refusal(
-                f"Only {plan.facts['name']}{' or ' + who_signs(plan) if plan.approvers else ''} can decide this."
+                f"Only {plan.facts['name']}{' or ' + who(plan.approvers) if plan.approvers else ''} can decide this."
             )
 
     async def approve(self, id: str, seal: str, user: str) -> None:
+        clicked = self._db.clock()
         await self.require_signer(await self.open_card(id, seal), user)
-        await self._db.write(lambda tx: plans.sign(tx, self._unheld(tx, id, seal), user))
+        await self._db.write(lambda tx: plans.sign(tx, self._unheld(tx, id, seal), user, clicked))
 
     async def reject(self, id: str, user: str, reason: str) -> None:
         await self.require_party(await self._db.read(plans.card, id), user)
@@ -175,7 +176,7 @@ class Signoff:
         if not plan.glass or user in (plan.glass["by"], plan.requester):
             raise Refusal("You had a hand in this, so someone else has to review it.")
         if not (await roles.holds_each(user, plan.approvers) or await roles.on_call(user)):
-            raise Refusal(f"Only {who_signs(plan)} or on-call can review this.")
+            raise Refusal(f"Only {who(plan.approvers)} or on-call can review this.")
 
         def apply(tx: Tx) -> None:
             plan = tx.get(Plan, id)
@@ -279,10 +280,6 @@ class Signoff:
         if plan.state == "settled":
             plans.note(tx, "glass.overdue", plan)
         tx.change(plan, due=None)
-
-
-def who_signs(plan: Plan) -> str:
-    return " who are also ".join(" or ".join(names) for names in plan.approvers)
 
 
 def owners(plan: Plan) -> list[str]:

@@ -24,7 +24,7 @@ from tools.spec import Tool
 
 LATE = 300  # Seconds past its timeout for which a write's reply is still awaited.
 RETRY_WITHIN = 3600  # Seconds past the deadline. Services forget idempotency keys, and signers what they signed.
-STILL_FRESH = 5  # Seconds for which rights read for one write of a plan serve the next.
+STILL_FRESH = 2  # The most seconds between reading someone's rights and a write that rests on them.
 CRASHED = Result("unknown", "Foureyes stopped before the reply came.", retry_after=0)
 
 
@@ -98,13 +98,15 @@ class Writes:
         if await self._db.read(ledger.moved_since, action.target, seq):
             raise Busy
         await self._catch_up(plan)
-        roles = gate.roles(0 if action.position == 1 else STILL_FRESH)
+        # What was read since the last click is as fresh as can be had, unless that was a while ago.
+        since_click = self._db.clock() - plan.signatures[-1]["at"] if plan.signatures and not plan.glass else 0
+        roles = gate.roles(max(0, min(since_click + 0.001, STILL_FRESH)))
+        await _require_signers(plan, roles)
         asker = await gate.asker(plan.requester, plan.channel, roles)
         draft = Draft(Call(action.call, action.tool, ""), policy.tools[action.tool], action.args)
         if draft.tool.message:
             _, draft.floor = await facts.audience(draft, policy.access.messages, roles)
         await gate.authorise(policy, roles, asker, [draft], plan.id, action.created)
-        await _require_signers(plan, roles)
         before = None
         if check := draft.tool.check:
             before = await gate.check(policy, roles, asker, plan.run, draft)

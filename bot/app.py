@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from approvals.control import Control
 from approvals.gate import Gate
@@ -66,10 +66,6 @@ async def core(
         yield Core(db, slack, Gate(db, setup.policy, SlackDirectory(slack, clock), executor))
 
 
-def bot_lock(db: Database) -> FileLock:
-    return FileLock(f"{db.path}.lock", blocking=False)
-
-
 class Bot:
     def __init__(self, setup: Setup, parts: Core, reloader: Reloader) -> None:
         self.setup, self.db, self.slack, self.gate = setup, parts.db, parts.slack, parts.gate
@@ -85,7 +81,7 @@ class Bot:
             if name not in setup.env:
                 raise Refusal(f"{name} is not set. Add it to .env; `foureyes doctor` checks the rest.")
         try:
-            stack.enter_context(bot_lock(db))  # A second bot would take this one's writes in flight for a crash's.
+            stack.enter_context(db.bot_lock())  # A second bot would take this one's writes in flight for a crash's.
         except Timeout:
             raise Refusal(f"Another Foureyes is running on {db.path}. Stop it first.") from None
         try:

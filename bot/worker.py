@@ -37,7 +37,7 @@ class Worker:
 
     async def recover(self) -> None:
         """Pick up whatever has no task: after a restart, or after Slack or the database was away."""
-        running, approved = await self._db.read(lambda db: (runs.in_states(db, ["running"]), plans.approved(db)))
+        running, approved = await self._db.read(lambda db: (runs.running(db), plans.approved(db)))
         for id in (run.id for run in running if run.channel and run.id not in self._tasks):
             self._wake(id, self._advance)
         for id in (id for id in approved if id not in self._tasks):

@@ -4,25 +4,27 @@ import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
-from pydantic_core import from_json, to_json
+from filelock import FileLock
+from pydantic_core import to_json
 
 from memory import migrations
 from memory.journal import Entry, link, salted
 from memory.redaction import Redactor
 from memory.schema import TABLES, Json, Run, head, journal, payloads, runs
 from memory.settings import Refusal
+from memory.statements import compiled
 
 T = TypeVar("T")
 Clock = Callable[[], float]
+Change = tuple[Callable[..., Any], tuple[Any, ...], asyncio.Future[Any]]
 PATIENCE = 1.0  # Seconds to wait for another process's lock. Slack wants its acknowledgement within three.
 DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"  # Crockford's base 32, which has no look-alikes.
 
@@ -36,8 +38,7 @@ class Unavailable(Refusal):
 
 
 @cache
-def _by_id(row: type) -> tuple[sa.Executable, sa.Executable, sa.Executable]:
-    # Building a statement costs more than running it, so each is built once.
+def _by_id(row: Any) -> tuple[sa.Executable, sa.Executable, sa.Executable]:
     table = TABLES[row]
     this = table.c.id == sa.bindparam("this")
     return sa.select(table).where(this), table.insert(), table.update().where(this)
@@ -46,15 +47,21 @@ def _by_id(row: type) -> tuple[sa.Executable, sa.Executable, sa.Executable]:
 class Reader:
     """One consistent view of what is stored."""
 
-    def __init__(self, connection: sa.Connection, now: float) -> None:
+    def __init__(self, connection: sqlite3.Connection, now: float) -> None:
         self._connection = connection
         self.now = round(now, 3)
 
-    def rows(self, query: sa.Executable, **params: Any) -> Sequence[Any]:
-        return self._connection.execute(query, params).all()
+    def stream(self, query: sa.Executable, **params: Any) -> Iterator[Sequence[Any]]:
+        """Rows one at a time, for more of them than should be held at once."""
+        statement = compiled(query)
+        cursor = self._connection.execute(statement.sql, statement.bind(params))
+        return statement.decode(cursor) if statement.json_columns else cursor
+
+    def rows(self, query: sa.Executable, **params: Any) -> list[Sequence[Any]]:
+        return list(self.stream(query, **params))
 
     def all(self, row: type[T], query: sa.Executable, **params: Any) -> list[T]:
-        return [row(*values) for values in self.rows(query, **params)]
+        return [row(*values) for values in self.stream(query, **params)]
 
     def find(self, row: type[T], id: str) -> T | None:
         return next(iter(self.all(row, _by_id(cast(type, row))[0], this=id)), None)
@@ -68,17 +75,22 @@ class Reader:
 class Tx(Reader):
     """A transaction that holds the journal's head, and so has its place in one total order."""
 
-    def __init__(self, connection: sa.Connection, now: float, redactor: Redactor) -> None:
+    def __init__(self, connection: sqlite3.Connection, now: float, redactor: Redactor) -> None:
         super().__init__(connection, now)
         self._redactor = redactor
         self._links: list[Json] = []
         self._payloads: list[Json] = []
         self.seq, self._hash = self.rows(_LOCK)[0]
 
-    def rows(self, query: sa.Executable, **params: Any) -> Sequence[Any]:
-        if self._links and _reads_journal(query):
+    def stream(self, query: sa.Executable, **params: Any) -> Iterator[Sequence[Any]]:
+        if self._links and compiled(query).reads_journal:
             self.flush()  # Entries are inserted in bulk, but a transaction must see its own.
-        return super().rows(query, **params)
+        return super().stream(query, **params)
+
+    def execute(self, change: sa.Executable, *rows: Json) -> int:
+        """An insert, update or delete, once for each of `rows`. Returns how many rows it touched."""
+        statement = compiled(change, tuple(rows[0]))
+        return self._connection.executemany(statement.sql, map(statement.bind, rows)).rowcount
 
     def new_id(self, prefix: str) -> str:
         """A short id made from the next entry's position. Record an entry before asking for another."""
@@ -89,17 +101,17 @@ class Tx(Reader):
         return f"{prefix}-{digits}"
 
     def add(self, *rows: Any) -> None:
-        values = [{name: getattr(row, name) for name in row.__slots__} for row in rows]
-        self._connection.execute(_by_id(cast(type, type(rows[0])))[1], values)
+        self.execute(
+            _by_id(rows[0].__class__)[1], *({name: getattr(row, name) for name in row.__slots__} for row in rows)
+        )
 
     def change(self, row: T, **changes: Any) -> T:
-        self._connection.execute(_by_id(cast(type, type(row)))[2], {"this": cast(Any, row).id, **changes})
+        self.execute(_by_id(cast(type, type(row)))[2], {"this": cast(Any, row).id, **changes})
         return cast(T, replace(cast(Any, row), **changes))
 
     def swap(self, run: Run, **changes: Any) -> bool:
         """Change a run and raise its version, if that is still the one given."""
-        values = {"this": run.id, "seen": run.version, "version": run.version + 1, **changes}
-        return self._connection.execute(_SWAP, values).rowcount == 1
+        return self.execute(_SWAP, {"this": run.id, "seen": run.version, "version": run.version + 1, **changes}) == 1
 
     def record(
         self,
@@ -129,67 +141,71 @@ class Tx(Reader):
 
     def flush(self) -> None:
         if self._payloads:
-            self._connection.execute(_ATTACH, self._payloads)
+            self.execute(_ATTACH, *self._payloads)
         if self._links:
-            self._connection.execute(_APPEND, self._links)
-            self._connection.execute(_MOVE_HEAD, {"seq": self.seq, "hash": self._hash})
+            self.execute(_APPEND, *self._links)
+            self.execute(_MOVE_HEAD, {"seq": self.seq, "hash": self._hash})
         self._links, self._payloads = [], []
 
 
-@lru_cache
-def _reads_journal(query: Any) -> bool:
-    return any(source.is_derived_from(journal) or source is head for source in query.get_final_froms())
-
-
 class Database:
-    """SQLite. Statements take microseconds and run on the event loop; only the wait for the disk leaves it."""
+    """SQLite, used from the event loop: handing a short transaction to a thread costs more than running it."""
 
     def __init__(self, url: str, redactor: Redactor | None = None, clock: Clock = time.time) -> None:
         self.redactor = redactor or Redactor()
         self.clock = clock
-        self._queue: list[tuple[Callable[[Tx], Any], asyncio.Future[Any]]] = []
+        self.path = Path(sa.make_url(url).database or "")
+        self._queue: list[Change] = []
         self._committer: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
-        self._disk = ThreadPoolExecutor(1, "commit")
-        self.path = Path(sa.make_url(url).database or "")
-        self._engine = sa.create_engine(
-            url,
-            isolation_level="AUTOCOMMIT",  # Transactions are begun by hand, as the driver would take the lock too late.
-            hide_parameters=True,
-            json_serializer=lambda value: to_json(value).decode(),
-            json_deserializer=from_json,
-        )
         try:
             if not self.path.exists():
                 self.path.touch(0o600)
-            self._writer, self._reader = self._engine.connect(), self._engine.connect()
-            for pragma in ("journal_mode=WAL", "synchronous=FULL"):
-                _control(self._writer, f"PRAGMA {pragma}")
-            migrations.upgrade(self._writer)
-            _control(self._writer, "PRAGMA busy_timeout=0")
+            self._connection = self._connect()
+            self._connection.execute("PRAGMA journal_mode=WAL")
+            self._connection.execute("PRAGMA synchronous=FULL")
+            migrations.upgrade(url)
+            self._connection.execute("PRAGMA busy_timeout=0")  # Waiting here would stop the event loop.
         except (OSError, sqlite3.Error, sa.exc.DBAPIError) as error:
             reason = getattr(error, "orig", error)
             raise Unavailable(
                 f"Cannot open the database {self.path}: {reason}. Check the `database` setting."
             ) from error
 
+    def _connect(self) -> sqlite3.Connection:
+        # Transactions are begun by hand, as the driver would take the lock too late.
+        return sqlite3.connect(self.path, isolation_level=None, cached_statements=512)
+
     async def close(self) -> None:
         if self._committer:
             await self._committer
-        self._writer.close()
-        self._reader.close()
-        self._engine.dispose()
-        self._disk.shutdown()
+        self._connection.close()
+
+    def bot_lock(self) -> FileLock:
+        """Held by the one bot that works on this file."""
+        return FileLock(f"{self.path}.lock", blocking=False)
 
     async def read(self, view: Callable[..., T], *args: Any) -> T:
         """Call `view(reader, *args)`."""
+        return self._read(self._connection, view, args)
+
+    async def study(self, view: Callable[..., T], *args: Any) -> T:
+        """Like `read`, for a view that takes long. It gets a thread and a connection of its own."""
+
+        def apart() -> T:
+            with closing(self._connect()) as connection:
+                return self._read(connection, view, args)
+
+        return await asyncio.to_thread(apart)
+
+    def _read(self, connection: sqlite3.Connection, view: Callable[..., T], args: tuple[Any, ...]) -> T:
         try:
-            _control(self._reader, "BEGIN")
-            return view(Reader(self._reader, self.clock()), *args)
-        except (sqlite3.OperationalError, sa.exc.OperationalError) as error:
+            connection.execute("BEGIN")
+            return view(Reader(connection, self.clock()), *args)
+        except sqlite3.OperationalError as error:
             raise _unavailable(error) from error
         finally:
-            _roll_back(self._reader)
+            connection.rollback()
 
     async def write(self, change: Callable[..., T], *args: Any) -> T:
         """Call `change(tx, *args)` and commit it durably.
@@ -198,7 +214,7 @@ class Database:
         must touch nothing but the database. Cancelling the caller does not cancel the change.
         """
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queue.append((lambda tx: change(tx, *args), done))
+        self._queue.append((change, args, done))
         if self._committer is None or self._committer.done():
             self._committer = asyncio.create_task(self._drain())
         return await done
@@ -216,53 +232,53 @@ class Database:
 
     async def _drain(self) -> None:
         while self._queue:
-            batch, self._queue = self._queue, []
             try:
-                await self._commit(batch)
+                await self._begin()
+                self._commit()
             except Exception as error:
-                _roll_back(self._writer)
-                for _, done in batch:
-                    if not done.done():
-                        done.set_exception(_unavailable(error))
-
-    async def _commit(self, batch: list[tuple[Callable[[Tx], Any], asyncio.Future[Any]]]) -> None:
-        await self._begin()
-        tx, results = Tx(self._writer, self.clock(), self.redactor), []
-        for index, (change, done) in enumerate(batch):
-            try:
-                results.append(change(tx))
-            except sa.exc.OperationalError:
-                raise
-            except Exception as error:
-                _roll_back(self._writer)
-                if not done.done():
-                    done.set_exception(error)
-                self._queue[:0] = batch[:index] + batch[index + 1 :]
-                return
-        tx.flush()
-        await asyncio.get_running_loop().run_in_executor(self._disk, _control, self._writer, "COMMIT")
-        for (_, done), result in zip(batch, results, strict=True):
-            if not done.done():
-                done.set_result(result)
-        self._changed.set()
-        self._changed = asyncio.Event()
+                for *_, done in self._queue:
+                    _tell(done, error=_unavailable(error))
+                self._queue = []
+            finally:
+                self._connection.rollback()
 
     async def _begin(self) -> None:
         give_up = time.monotonic() + PATIENCE
         while time.monotonic() < give_up:
             with suppress(sqlite3.OperationalError):
-                return _control(self._writer, "BEGIN IMMEDIATE")
+                self._connection.execute("BEGIN IMMEDIATE")
+                return
             await asyncio.sleep(0.005)
-        return _control(self._writer, "BEGIN IMMEDIATE")
+        self._connection.execute("BEGIN IMMEDIATE")
+
+    def _commit(self) -> None:
+        tx, results = Tx(self._connection, self.clock(), self.redactor), []
+        for index, (change, args, done) in enumerate(self._queue):
+            try:
+                results.append(change(tx, *args))
+            except sqlite3.OperationalError:
+                raise
+            except Exception as error:
+                del self._queue[index]
+                return _tell(done, error=error)
+        tx.flush()
+        self._connection.commit()
+        for (*_, done), result in zip(self._queue, results, strict=True):
+            _tell(done, result)
+        self._queue = []
+        self._changed.set()
+        self._changed = asyncio.Event()
+        return None
 
 
-def _control(connection: sa.Connection, statement: str) -> None:
-    cast(sqlite3.Connection, connection.connection.driver_connection).execute(statement)
-
-
-def _roll_back(connection: sa.Connection) -> None:
-    cast(sqlite3.Connection, connection.connection.driver_connection).rollback()
+def _tell(done: asyncio.Future[Any], result: Any = None, error: Exception | None = None) -> None:
+    if done.cancelled():
+        return
+    if error:
+        done.set_exception(error)
+    else:
+        done.set_result(result)
 
 
 def _unavailable(error: Exception) -> Unavailable:
-    return Unavailable(f"The database cannot be used just now ({getattr(error, 'orig', error)}). Try again.")
+    return Unavailable(f"The database cannot be used just now ({error}). Try again.")

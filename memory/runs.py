@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from memory.database import Reader, Tx
 from memory.journal import Entry
 from memory.schema import Json, Origin, Run, runs
+from memory.statements import among
 from memory.transcript import Call, Result
 from memory.window import condense
 
@@ -27,7 +28,8 @@ _EARLIER = (
 )
 _EARLIER_IN_THREAD = _EARLIER.where(runs.c.thread == sa.bindparam("thread"))
 _EARLIER_IN_DM = _EARLIER.where(sa.or_(runs.c.thread == sa.bindparam("thread"), runs.c.created > sa.bindparam("since")))
-_IN_STATES = _ALL.where(runs.c.state.in_(sa.bindparam("states", expanding=True)))
+_LIVE = _ALL.where(among(runs.c.state, LIVE))
+_RUNNING = _ALL.where(runs.c.state == "running")
 
 
 class Overtaken(Exception):
@@ -62,8 +64,12 @@ def is_dm(channel: str) -> bool:
     return channel.startswith("D")
 
 
-def in_states(db: Reader, states: Sequence[str]) -> list[Run]:
-    return db.all(Run, _IN_STATES, states=states)
+def live(db: Reader) -> list[Run]:
+    return db.all(Run, _LIVE)
+
+
+def running(db: Reader) -> list[Run]:
+    return db.all(Run, _RUNNING)
 
 
 def start(

@@ -166,7 +166,9 @@ actions = _table(
     sa.Index("actions_plan", "plan"),
     sa.Index("actions_run", "run"),
     sa.Index("actions_target", "target", "created"),
-    sa.Index("actions_tool", "tool", "created"),
+    sa.Index("actions_ended", "target", "ended"),
+    sa.Index("actions_began", "tool", "began"),
+    sa.Index("actions_undoes", "undoes", sqlite_where=sa.text("undoes IS NOT NULL")),
     sa.Index("actions_state", "state", "twin"),
 )
 holds = _table("holds", Hold, sa.Index("holds_lifted", "lifted"), sa.Index("holds_thread", "channel", "thread"))

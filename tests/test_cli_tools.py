@@ -202,12 +202,12 @@ async def test_a_waiting_write_outlives_a_restart_of_the_bot(stage):
     assert (await command).code == 0
 
 
-async def test_a_card_that_no_approver_could_see_is_withdrawn(stage):
+async def test_a_write_whose_card_no_approver_could_see_is_refused(stage):
     stage.slack.add_channel(OPS, "ops", [ASKER, stage.slack.bot_user], private=True)
     await stage.start()
     ran = await on(stage, *REFUND)
     assert ran.code == 1 and "approvers cannot see" in ran.err
-    assert stage.sql("SELECT state FROM actions") == [("cancelled",)]
+    assert stage.sql("SELECT state FROM actions") == []
 
 
 async def test_a_message_from_the_command_line_needs_an_approver(stage):

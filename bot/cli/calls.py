@@ -51,10 +51,6 @@ def only_channel(policy: Policy, tool: Tool) -> str:
             raise Refusal(f"Several channels have {tool.name}. Choose one with --channel: {', '.join(several)}.")
 
 
-def who(lists: list[list[str]]) -> str:
-    return " who are also ".join(" or ".join(names) for names in lists)
-
-
 def typed_call(tool: Tool, pairs: tuple[str, ...], args: str | None) -> Call:
     try:
         given = json.loads("{}" if args is None else args, object_pairs_hook=_once_each)

@@ -1,13 +1,12 @@
 """Walks one call through the gate's own checks, short of running or recording it."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from approvals import facts, holds, ledger, plans
 from approvals.drafts import Draft
 from approvals.gate import Gate
 from approvals.policy import Asker, Decision, Policy, Totals
-from approvals.roles import Place, Roles
+from approvals.roles import Place, Roles, who
 from approvals.settings import DM, Rule, principal
 from bot.cli import calls, local
 from bot.cli.report import Report, Section
@@ -36,7 +35,7 @@ class Watched(Policy):
     totals: dict[str, float]
 
     def evaluate(self, tool: Tool, args: Json, asker: Asker, totals: Totals) -> list[tuple[Rule, bool | Undecided]]:
-        def total(tools: Sequence[str], field: str, window: str) -> float:
+        def total(tools: tuple[str, ...], field: str, window: str) -> float:
             value = self.totals[f"{field} of {', '.join(tools)} in {window}"] = totals(tools, field, window)
             return value
 
@@ -128,7 +127,7 @@ async def _asking(
     section: Section, policy: Policy, roles: Roles, asker: Asker, decision: Decision, offline: bool
 ) -> None:
     person, lists = asker.person, decision.requesters
-    section.add("note", f"Members of {calls.who(lists)}." if lists else "Any full member of the workspace.")
+    section.add("note", f"Members of {who(lists)}." if lists else "Any full member of the workspace.")
     if person.operator:
         section.add("ok", "You may, from the command line. For someone in Slack, give --as.")
     elif person.barred:
@@ -147,7 +146,7 @@ async def _signing(section: Section, gate: Gate, roles: Roles, asker: Asker, dec
     if not decision.approvers:
         return
     without = [] if gate.policy.access.approvals.requester_counts else [asker.person.id]
-    section.add("note", f"Members of {calls.who(decision.approvers)}{', but not the requester' * bool(without)}.")
+    section.add("note", f"Members of {who(decision.approvers)}{', but not the requester' * bool(without)}.")
     if offline:
         section.add("skipped", "Only Slack knows whether there are enough of them.")
         return

@@ -9,8 +9,9 @@ from typing import Any
 from approvals import holds, ledger, plans
 from approvals.plans import Card
 from approvals.policy import SIGNATURES
+from approvals.roles import who
 from bot.app import POLL
-from bot.cli import calls, local
+from bot.cli import local
 from bot.cli.terminal import say
 from memory import journal, runs, schema
 from memory.database import Database, Reader, Tx
@@ -75,12 +76,10 @@ def _waiting(card: Card) -> str:
     plan = card.plan
     if plan.state != "pending":
         return f"{plan.id} is cleared to run. Waiting for its outcome."
-    if plan.route == plans.ASK:  # Only a requester can agree to share a card, and this one is not in Slack.
-        raise Refusal(f"The approvers cannot see {plan.channel}. Invite them, or give another --channel.")
     if plan.delivered is None:
         return f"Waiting for the bot to post card {plan.id} in {plan.channel}."
     return (
-        f"Card {plan.id} in {plan.channel} needs {SIGNATURES[plan.signoff]} of {calls.who(plan.approvers)} by "
+        f"Card {plan.id} in {plan.channel} needs {SIGNATURES[plan.signoff]} of {who(plan.approvers)} by "
         f"{datetime.fromtimestamp(plan.deadline):%H:%M}, and has {len(plan.signatures)}. Ctrl-C withdraws it."
     )
 

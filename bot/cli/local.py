@@ -51,10 +51,8 @@ async def opened(database: str) -> AsyncIterator[Database]:
 
 
 def bot_is_running(db: Database) -> bool:
-    from bot.app import bot_lock  # With it come Slack's and the model's libraries, which a freeze should not wait for.
-
     try:
-        with bot_lock(db):
+        with db.bot_lock():
             return False
     except Timeout:
         return True

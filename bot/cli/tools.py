@@ -125,7 +125,6 @@ async def _make(setup: Setup, call: Call, channel: str) -> following.Ending:
         try:
             run = await db.write(runs.start, *asked, [call])
             if not channel:
-                parts.gate.directory = local.Offline()  # No user group holds whoever is at the terminal.
                 await Agent(parts.gate, setup.config, None).advance(run.id)
             return await following.follow(db, run.id)
         except (asyncio.CancelledError, Refusal) as why:

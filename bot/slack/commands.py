@@ -69,7 +69,7 @@ class Commands:
             )
         await self._gate.roles().require_on_call(user)
         options = {}
-        for run in [run for run in await self._db.read(runs.in_states, runs.LIVE) if run.thread][:-101:-1]:
+        for run in [run for run in await self._db.read(runs.live) if run.thread][:-101:-1]:
             asked = (
                 (await self._db.read(Transcript.load, run.id)).asked
                 if await self._visible(run.channel, user)
@@ -135,7 +135,7 @@ def _overview(db: Reader) -> tuple[list[Hold], int, list[Plan], list[Plan]]:
     unknown = dict.fromkeys(each.plan for each in ledger.unknown(db))
     return (
         holds.active(db),
-        len(runs.in_states(db, runs.LIVE)),
+        len(runs.live(db)),
         [db.get(Plan, id) for id in plans.unsettled(db)],
         [db.get(Plan, id) for id in unknown],
     )

@@ -83,13 +83,11 @@ class Hearing:
         verb, rest = found[1].lower(), found[2].strip()
         alone = bool(POLITE.fullmatch(rest))
         if verb == "stop":
-            here = await self._db.read(runs.in_states, runs.LIVE)
             # In a DM people do not use threads. A stop that arrives late spares what was asked after it.
-            live = [
-                run for run in here
-                if run.channel == channel and (run.thread == thread or (thread == ts and runs.is_dm(channel)))
-                and (run.origin != "slack" or float(run.message) < float(ts))
-            ]  # fmt: skip
+            anywhere = thread == ts and runs.is_dm(channel)
+            here = await (self._db.read(runs.live) if anywhere else self._db.read(runs.in_thread, channel, thread))
+            live = [run for run in here if run.channel == channel and run.state in runs.LIVE]
+            live = [run for run in live if run.origin != "slack" or float(run.message) < float(ts)]
             if live or alone:
                 await self._control.stop(live, user)
             return bool(live or alone)

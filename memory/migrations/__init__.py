@@ -9,7 +9,12 @@ from memory.settings import Refusal
 HERE = Path(__file__).parent
 
 
-def upgrade(connection: sa.Connection) -> None:
+def upgrade(url: str) -> None:
+    with sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool).connect() as connection:
+        _upgrade(connection)
+
+
+def _upgrade(connection: sa.Connection) -> None:
     known = sorted(path.name.partition("_")[0] for path in HERE.glob("versions/[0-9]*.py"))
     if sa.inspect(connection).has_table("alembic_version"):
         stored = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))

@@ -33,11 +33,13 @@ def upgrade() -> None:
         sa.Column("undoes", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("actions_began", "actions", ["tool", "began"])
+    op.create_index("actions_ended", "actions", ["target", "ended"])
     op.create_index("actions_plan", "actions", ["plan"])
     op.create_index("actions_run", "actions", ["run"])
     op.create_index("actions_state", "actions", ["state", "twin"])
     op.create_index("actions_target", "actions", ["target", "created"])
-    op.create_index("actions_tool", "actions", ["tool", "created"])
+    op.create_index("actions_undoes", "actions", ["undoes"], sqlite_where=sa.text("undoes IS NOT NULL"))
     op.create_table(
         "bookmarks",
         sa.Column("id", sa.Text(), nullable=False),

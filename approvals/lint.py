@@ -8,7 +8,7 @@ from approvals.roles import Roles
 from approvals.settings import Rule
 from memory.schema import Signoff
 from memory.settings import Misfit, seconds, suggest
-from tools.adapters.builtin import TRANSFER
+from tools.adapters.builtin import SEND_MESSAGE, TRANSFER
 from tools.spec import Tool
 
 FIELDS = {"requester": ["id", "name", "email", "roles"], "channel": ["id", "name", "private", "shared", "dm"]}
@@ -21,18 +21,18 @@ def refuse_faults(policy: Policy) -> None:
     access, tools = policy.access, policy.tools
     for key, channel in access.channels.items():
         for index, pattern in enumerate(channel.tools):
-            if not any(whitelists(pattern, tool) for tool in tools.values()):
-                writes = [name for name, tool in tools.items() if matches(pattern, tool)]
-                hint = (
-                    f"Patterns match only reads. Name each write: {', '.join(writes)}."
-                    if writes
-                    else suggest(pattern, tools)
-                )
+            if _lists_nothing(policy, key, pattern):
+                if writes := [name for name, tool in tools.items() if matches(pattern, tool)]:
+                    hint = f"Patterns match only reads. Name each write: {', '.join(writes)}."
+                elif re.search(r"[*?\[]", pattern):
+                    continue  # It grants nothing, and its tools may be yet to come. `warnings` mentions it.
+                else:
+                    hint = _similar(policy, pattern)
                 raise Misfit(f"{pattern} matches no tool. {hint}", "channels", key, "tools", index)
     for index, rule in enumerate(access.rules):
         for at, pattern in enumerate(rule.tool):
-            if not any(matches(pattern, tool) for tool in tools.values()):
-                raise Misfit(f"{pattern} matches no tool. {suggest(pattern, tools)}", "rules", index, "tool", at)
+            if not any(matches(pattern, tools[name]) for name in policy.covered[index]):
+                raise Misfit(f"{pattern} matches no tool. {_similar(policy, pattern)}", "rules", index, "tool", at)
         if problem := next(_misspelt(policy, rule, [tools[name] for name in policy.covered[index]]), None):
             raise Misfit(problem, "rules", index, "when")
     for index, names in enumerate(access.prohibited):
@@ -56,12 +56,45 @@ def refuse_faults(policy: Policy) -> None:
             )
         if min(sizes, default=2) < SIGNATURES[signoff]:
             raise Misfit(_too_few(tool, signoff, lists, min(sizes)), *path)
+    if not access.approvals.requester_counts:
+        _refuse_closed_circles(policy)
+
+
+def _refuse_closed_circles(policy: Policy) -> None:
+    """Nobody signs their own request, so approvers who are the only ones allowed to ask need one more among them."""
+
+    def everyone_in(lists: list[list[str]]) -> frozenset[str]:
+        groups = [policy.access.expand(names) for names in lists if names]
+        known = groups and all(each[0] in "UW" for group in groups for each in group)
+        return frozenset.intersection(*groups) if known else frozenset()
+
+    for key, channel in policy.access.channels.items():
+        for tool in policy.whitelist(key).values():
+            if (signoff := policy.default(tool)) in ("single", "dual"):
+                askers = everyone_in([tool.requesters, channel.requesters])
+                signers = everyone_in(policy.approvers(tool, key, ())) if askers else frozenset()
+                if askers and askers <= signers and len(signers) <= SIGNATURES[signoff]:
+                    raise Misfit(
+                        f"Only its {len(signers)} approver(s) may ask for {tool.name}, and nobody signs their own request. "
+                        "Add an approver, or set approvals.requester_counts.", "channels", key, "tools",
+                    )  # fmt: skip
+
+
+def _lists_nothing(policy: Policy, key: str, pattern: str) -> bool:
+    return not any(whitelists(pattern, tool) for tool in policy.whitelist(key).values())
+
+
+def _similar(policy: Policy, pattern: str) -> str:
+    return suggest(pattern, {*policy.tools, *(f"group:{tool.group}" for tool in policy.tools.values() if tool.group)})
 
 
 def _misspelt(policy: Policy, rule: Rule, tools: list[Tool]) -> Iterator[str]:
     """CEL finds these only when the rule runs, and under `has` or `in` not even then."""
     known = FIELDS | {"args": [name for tool in tools for name in tool.properties]}
     used = re.findall(r"(?<![\w.])(args|requester|channel)\.(\w+)\b(?!\()", re.sub(QUOTED, '""', rule.when))
+    variables = "|".join(known)
+    used += [(it, name[1:-1]) for it, name in re.findall(rf"(?<![\w.])({variables})\[({QUOTED})\]", rule.when)]
+    used += [(it, name[1:-1]) for name, it in re.findall(rf"({QUOTED})\s+in\s+({variables})\b(?![.\[])", rule.when)]
     for field, window in re.findall(rf"total\(\s*({QUOTED})\s*,\s*({QUOTED})", rule.when):
         used.append(("args", field[1:-1]))
         try:
@@ -118,13 +151,16 @@ def warnings(policy: Policy) -> Iterator[str]:
             yield f"Rule {rule.name} is dead: its condition is never true."
         elif not rule.approvers and not rule.requesters and all(_covered(policy, tool, rule, index) for tool in tools):
             yield f"Rule {rule.name} is dead: every call that it matches needs {rule.require} or more anyway."
-        for name in set(re.findall(r"\bargs\.(\w+)\b(?!\()", rule.when)) if "has(" not in rule.when else ():
-            if lacking := [
-                t.name for t in tools if name not in t.required and "default" not in t.properties.get(name, {})
-            ]:
+        for name in dict.fromkeys(re.findall(r"\bargs\.(\w+)\b(?!\()", rule.when)):
+            guarded = re.search(rf"has\(\s*args\.{name}\s*\)|.{name}.\s+in\s+args", rule.when)
+            lacking = [t.name for t in tools if name not in t.required and "default" not in t.properties.get(name, {})]
+            if lacking and not guarded:
                 yield f"Rule {rule.name} denies any {lacking[0]} call without {name}. Start it with has(args.{name}) &&."
     for key in access.channels:
         tools_here = policy.whitelist(key)
+        for pattern in access.channels[key].tools:
+            if _lists_nothing(policy, key, pattern):
+                yield f"{pattern} in {key} matches no tool. {_similar(policy, pattern)}"
         for tool in tools_here.values():
             for other in (*tool.requires, *([tool.undo.tool] if tool.undo else [])):
                 if other not in tools_here:
@@ -132,6 +168,9 @@ def warnings(policy: Policy) -> Iterator[str]:
     messages = any(policy.tools[name].message for name in listed)
     if messages and not access.messages.recipients:
         yield "A tool sends messages, but messages.recipients allows nobody."
+    for name in access.messages.recipients if SEND_MESSAGE in listed else ():
+        if name.startswith(("#", "@")):
+            yield f"{SEND_MESSAGE} cannot reach {name}. In messages.recipients, give its id, like C01ABCDEF."
     if not access.takeover.roles and (TRANSFER in listed or any(policy.tools[name].writes for name in listed)):
         yield "Nobody can take over or freeze from Slack. Set takeover.roles."
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Self
 from zoneinfo import available_timezones
@@ -41,6 +42,18 @@ def _zone(name: str) -> str:
     return zones[name.lower()]
 
 
+def _crontab(line: str) -> str:
+    from apscheduler.triggers.cron import CronTrigger
+
+    *dates, weekday = line.lower().split() or [""]
+    day = "([0-7]|sun|mon|tue|wed|thu|fri|sat)"
+    with suppress(ValueError):  # APScheduler numbers weekdays from Monday, so it judges only the other four fields.
+        if all(re.fullmatch(rf"(\*|{day}(-{day})?)(/[1-7])?", part) for part in weekday.split(",")):
+            CronTrigger.from_crontab(" ".join([*dates, "*"]), "UTC")
+            return " ".join([*dates, weekday])
+    raise ValueError('This is not a crontab line: minute, hour, day, month, weekday. Write it like "0 9 * * mon".')
+
+
 ChannelId = Annotated[str, AfterValidator(channel_id)]
 
 
@@ -64,7 +77,7 @@ class Messages(Settings):
 
 class Digest(Settings):
     channel: ChannelId | None = None  # The audit channel, which also gets alerts.
-    schedule: str = "0 9 * * mon"
+    schedule: Annotated[str, AfterValidator(_crontab)] = "0 9 * * mon"
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
 
 
@@ -75,7 +88,7 @@ class Channel(Settings):
 
 
 class Rule(Settings):
-    name: str
+    name: str = Field(min_length=1)
     tool: Some[str]
     when: Annotated[str, AfterValidator(CONDITIONS.condition)] = "true"
     require: Annotated[Signoff, Lower] = "auto"
@@ -135,6 +148,15 @@ class Access(Settings):
                 raise Misfit("This channel is given twice. Keep one.", key)
             tidy[name] = channel
         return tidy
+
+    @field_validator("rules")
+    @classmethod
+    def _distinct_names(cls, rules: list[Rule]) -> list[Rule]:
+        names = [rule.name.lower() for rule in rules]
+        for index, name in enumerate(names):
+            if names.index(name) < index:
+                raise Misfit("Cards cite a rule by name, and an earlier one has this name. Rename one.", index, "name")
+        return rules
 
     @model_validator(mode="after")
     def _known_roles(self) -> Self:

@@ -1,15 +1,16 @@
 """foureyes.yaml, the tool files and the environment, loaded together or not at all."""
 
+import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import sqlalchemy as sa
-from dotenv import dotenv_values
-from pydantic import AfterValidator, ValidationInfo, field_validator
+from dotenv.parser import parse_stream
+from pydantic import AfterValidator, field_validator
 
 from approvals import lint
 from approvals.policy import Policy
@@ -17,15 +18,16 @@ from approvals.settings import Access, Channel
 from bot.agent.settings import Limits, ModelSettings
 from bot.files import BadFile, Document, Where
 from memory.redaction import Redactor
-from memory.settings import Duration, Many, Misfit, Settings
+from memory.settings import Duration, Many, Misfit, Settings, located
 from tools import registry
 from tools.adapters.builtin import builtins
-from tools.connections import CREDENTIAL, Connection
+from tools.connections import CREDENTIAL, Connection, web_address
 from tools.spec import Tool
 
 DEFAULT_DATABASE = "sqlite:///foureyes.db"
 TOKENS = ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN", "SLACK_SIGNING_SECRET", "OPENAI_API_KEY")
-VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
+ADDRESSES = ("OPENAI_BASE_URL", "SLACK_API_URL")
+VARIABLE = re.compile(r"\$(?P<escaped>\$?)\{(?P<name>[^{}]*)\}|\$(?P<bare>[A-Z_]\w+)")
 Environment = Mapping[str, str]
 
 
@@ -63,7 +65,7 @@ class Config(Access):
 
     @field_validator("connections", mode="before")
     @classmethod
-    def _none_yet(cls, given: Any, info: ValidationInfo) -> Any:
+    def _none_yet(cls, given: Any) -> Any:
         return {} if given is None else given
 
     def limits_in(self, key: str) -> Limits:
@@ -84,12 +86,38 @@ class Setup:
 
 def environment(path: Path, given: Environment | None = None) -> dict[str, str]:
     """The process's environment, over the .env beside the configuration."""
+    pairs = (*_saved(path.with_name(".env")), *(os.environ if given is None else given).items())
+    return {name: value.strip() for name, value in pairs if value.strip()}
+
+
+def _saved(file: Path) -> Iterator[tuple[str, str]]:
     try:
-        saved = dotenv_values(path.with_name(".env"), encoding="utf-8-sig", interpolate=False)
-    except (UnicodeError, OSError):
-        raise BadFile(f"{path.with_name('.env')}: This cannot be read as UTF-8 text. Save it as UTF-8.") from None
-    pairs = (*saved.items(), *(os.environ if given is None else given).items())
-    return {name: value.strip() for name, value in pairs if value and value.strip()}
+        text = file.read_text(encoding="utf-8-sig")
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):  # A folder of that name is a virtualenv.
+        return
+    except OSError as error:
+        raise BadFile(f"{file}: {error.strerror}. Let this user read it.") from None
+    except UnicodeError:
+        raise BadFile(f"{file}: This is not UTF-8 text. Save it as UTF-8.") from None
+    for entry in parse_stream(io.StringIO(text)):  # dotenv's own loader skips a broken line.
+        if entry.error or (entry.key and (entry.value is None or not re.fullmatch(r"[\w.-]+", entry.key))):
+            source = entry.original.string
+            line = entry.original.line + source.count("\n", 0, len(source) - len(source.lstrip()))
+            raise BadFile(f"{file}:{line}: This line is not NAME=value. Mend it, and close any quotes.")
+        if entry.key and entry.value:
+            yield entry.key, entry.value
+
+
+def _check_environment(env: Environment, used: Iterable[str]) -> None:
+    """Catch what would otherwise surface as a failed login, or as a traceback from a client library."""
+    for name in filter(env.__contains__, (*TOKENS, *ADDRESSES, *used)):
+        try:
+            if name in ADDRESSES:
+                web_address(env[name])
+            elif not re.fullmatch(r"[!-~]+" if name in TOKENS else r"(?s)[^“”‘’].*", env[name]):  # noqa: RUF001
+                raise ValueError("This holds a space, a curly quote or an invisible character. Paste it again.")
+        except ValueError as error:
+            raise BadFile(f"{name}, in .env or the environment: {error}") from None
 
 
 def _expanded(document: Document, env: Environment) -> tuple[Any, dict[str, str], dict[str, Where]]:
@@ -99,11 +127,18 @@ def _expanded(document: Document, env: Environment) -> tuple[Any, dict[str, str]
 
     def expand(text: str, where: Where) -> str:
         def value(found: re.Match[str]) -> str:
-            if found[1]:
+            if found["escaped"]:
                 return found[0][1:]
-            if (name := found[2]) in env:
+            if bare := found["bare"]:  # Elsewhere it may be prose, or part of a password.
+                if bare in env and "connections" in where[:1]:
+                    raise BadFile(document.problem(where, f"A variable needs braces. Write ${{{bare}}}."))
+                return found[0]
+            if not (name := found["name"]).isidentifier():
+                raise BadFile(document.problem(where, "Write a variable as ${NAME}, with no default, or $${ for text."))
+            if name in env:
                 return used.setdefault(name, env[name])
-            unset.setdefault(name, where)
+            if name not in unset or _is_database(where):
+                unset[name] = where
             return "https://unset.invalid" if found.start() == 0 and where[-1:] == ("url",) else "unset"
 
         return VARIABLE.sub(value, text)
@@ -111,21 +146,35 @@ def _expanded(document: Document, env: Environment) -> tuple[Any, dict[str, str]
     return document.data(expand), used, unset
 
 
-def load(path: Path, given: Environment | None = None, *, need_variables: bool = True) -> Setup:
-    document, env = Document(path), environment(path, given)
-    data, used, unset = _expanded(document, env)
-    missing = "\n".join(
+def _missing(document: Document, unset: Mapping[str, Where]) -> str:
+    return "\n".join(
         document.problem(where, f"{name} is not set. Add it to .env or the environment.")
         for name, where in unset.items()
     )
-    if missing and need_variables:
+
+
+def _database_unset(unset: Mapping[str, Where]) -> dict[str, Where]:
+    """A stand-in for one of these would open another database, where a freeze would stop nothing."""
+    return {name: where for name, where in unset.items() if _is_database(where)}
+
+
+def _is_database(where: Where) -> bool:
+    return [str(part).lower() for part in where] == ["database"]
+
+
+def load(path: Path, given: Environment | None = None, *, need_variables: bool = True) -> Setup:
+    document, env = Document(path), environment(path, given)
+    data, used, unset = _expanded(document, env)
+    missing = _missing(document, unset)
+    if missing and (need_variables or _database_unset(unset)):
         raise BadFile(missing)
+    _check_environment(env, used)
     secrets = [value for name, value in used.items() if CREDENTIAL.search(name)] + [
         env[name] for name in TOKENS if name in env
     ]
     try:
         with document.checking():
-            config = Config.model_validate(data, context={"home": path.parent, "substituted": list(used.values())})
+            config = Config.model_validate(data, context={"home": path.parent, "variables": used})
             secrets += [secret for connection in config.connections.values() for secret in connection.secrets()]
             policy = Policy(config, _tools(config, path))
             lint.refuse_faults(policy)
@@ -139,7 +188,9 @@ def load(path: Path, given: Environment | None = None, *, need_variables: bool =
 def database_of(path: Path) -> str:
     """The database alone, for commands that must work in an emergency, when the rest of the file may not load."""
     document = Document(path)
-    data, _, _ = _expanded(document, environment(path))
+    data, _, unset = _expanded(document, environment(path))
+    if needed := _database_unset(unset):
+        raise BadFile(_missing(document, needed))
     given = (
         next((value for key, value in data.items() if key.lower() == "database"), None)
         if isinstance(data, dict)
@@ -152,17 +203,20 @@ def database_of(path: Path) -> str:
 def _database(given: str, path: Path) -> str:
     try:
         url = sa.make_url(given)
-    except sa.exc.ArgumentError:
+    except (sa.exc.ArgumentError, ValueError):
         raise Misfit(f"This is not a database URL. Write it like {DEFAULT_DATABASE}.", "database") from None
     if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
         raise Misfit(f"This release stores its journal in a SQLite file. Write it like {DEFAULT_DATABASE}.", "database")
-    return url.set(database=str((path.parent / Path(url.database or "").expanduser()).resolve())).render_as_string()
+    return url.set(database=str(located(Path(url.database or ""), path.parent).resolve())).render_as_string()
 
 
 def tool_files(config: Config, path: Path) -> list[Path]:
-    folder = path.parent / config.tools_dir.expanduser()
-    if not folder.is_dir() and "tools_dir" in config.model_fields_set:
-        raise Misfit(f"There is no folder {folder}. Relative paths start at this file.", "tools_dir")
+    folder = located(config.tools_dir, path.parent)
+    try:
+        os.scandir(folder).close()
+    except OSError as error:
+        if "tools_dir" in config.model_fields_set or not isinstance(error, FileNotFoundError):
+            raise Misfit(f"{folder}: {error.strerror}. Relative paths start at this file.", "tools_dir") from None
     # Hidden names are editors' leftovers, and the duplicates in a Kubernetes ConfigMap's `..data`.
     found = (
         file for file in folder.rglob("*") if not any(part.startswith(".") for part in file.relative_to(folder).parts)
@@ -201,6 +255,7 @@ def stamp(setup: Setup) -> object:
     """Changes whenever a file that `load` reads does."""
     try:
         files = [setup.path, setup.path.with_name(".env"), *tool_files(setup.config, setup.path)]
+        files += [file for it in setup.config.connections.values() for file in (it.ca, it.cert, it.key) if file]
         return [(file, stat.st_mtime_ns, stat.st_size) for file in files if file.exists() and (stat := file.stat())]
     except (OSError, Misfit) as error:
         return str(error)

@@ -1,51 +1,77 @@
 """Keeps configured secrets out of everything that is stored, logged, shown or sent to the model."""
 
-import json
 import re
-from collections.abc import Iterable
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from html.entities import html5
 from typing import Any, TypeVar, cast
-from urllib.parse import quote, quote_plus
 
 from pydantic_core import to_json
 
 T = TypeVar("T")
 MASK = "[masked]"
 SHORTEST = 6  # Masking a placeholder key such as "none" would only mangle ordinary words.
+CASELESS = 16  # From this length, a secret is no ordinary word in any case.
+STAND_INS = {" ": "+", "+": "-", "/": "_", "\n": "n", "\t": "t"}  # Forms, URL-safe Base64, and backslash escapes.
 
 
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._forms: set[str] = set()
+        self._forms: dict[str, str] = {}
         self.learn(secrets)
 
     def learn(self, secrets: Iterable[str]) -> None:
         """Add secrets. Old ones are kept, as a rotated token may still be valid."""
-        for secret in secrets:
-            if len(secret) >= SHORTEST:
-                escaped = json.dumps(secret)[1:-1]
-                self._forms |= {
-                    secret,
-                    escaped,
-                    escaped.replace("/", r"\/"),
-                    quote(secret, safe=""),
-                    quote_plus(secret),
-                }
-        self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))) or "(?!)")
-        self._encoded = [to_json(form)[1:-1] for form in self._forms]
+        forms = {form for secret in secrets if len(secret) >= SHORTEST for form in _forms(secret)}
+        # No escaping touches letters and digits, so a text without a form's longest run of them needs no closer look.
+        self._forms = self._forms | {form: max(re.findall("[A-Za-z0-9]*", form), key=len) for form in forms}
 
     def mask(self, value: T) -> T:
         """The same JSON value, with every secret replaced."""
-        text = to_json(value)
-        return cast(T, self._walk(value)) if any(form in text for form in self._encoded) else value
+        text = value if isinstance(value, str) else to_json(value).decode()
+        suspects = frozenset(form for form, run in self._forms.items() if run in text)
+        return cast(T, _walk(value, _pattern(suspects))) if suspects else value
 
     def tainted(self, value: object) -> bool:
         """Whether a value holds a secret, or the mask left by one."""
         return MASK.encode() in to_json(self.mask(value))
 
-    def _walk(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self._walk(key): self._walk(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self._walk(item) for item in value]
-        masked, found = self._pattern.subn(MASK, str(value))
-        return masked if found else value
+
+def _forms(secret: str) -> Iterator[str]:
+    raw = secret.encode(errors="replace")
+    yield from (secret, raw.hex(), raw.hex().upper())
+    if len(secret) >= CASELESS:
+        yield from (secret.lower(), secret.upper())
+    for lead in range(3):  # Inside longer Base64, as in `Basic`, it starts at one of three offsets.
+        yield b64encode(bytes(lead) + raw).decode()[(0, 2, 3)[lead] : (lead + len(raw)) * 4 // 3]
+
+
+@lru_cache(64)
+def _pattern(forms: frozenset[str]) -> re.Pattern[str]:
+    return re.compile("|".join("".join(map(_escapes, form)) for form in sorted(forms, key=len, reverse=True)))
+
+
+@lru_cache(256)
+def _escapes(character: str) -> str:
+    """A pattern for a character as itself, or as URLs, JSON and HTML write it, also when escaped more than once."""
+    if character.isascii() and character.isalnum():
+        return character
+    code, units = ord(character), character.encode("utf-16-be", "replace").hex(" ", 2).split()
+    names = [name[:-1] for name, text in html5.items() if text == character and name.endswith(";")]
+    ways = [
+        "".join(f"%(?:25){{0,2}}{byte:02x}" for byte in character.encode(errors="replace")),
+        "".join(rf"\\{{1,4}}u{unit}" for unit in units),
+        f"&(?:amp;)?(?:{'|'.join([f'#0*{code}', f'#x0*{code:x}', *names])});",
+        rf"\\{{0,7}}[{re.escape(character + STAND_INS.get(character, ''))}]",
+    ]
+    return f"(?i:{'|'.join(ways)})"
+
+
+def _walk(value: Any, pattern: re.Pattern[str]) -> Any:
+    if isinstance(value, dict):
+        return {_walk(key, pattern): _walk(item, pattern) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_walk(item, pattern) for item in value]
+    masked, found = pattern.subn(MASK, str(value))
+    return masked if found else value

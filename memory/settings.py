@@ -1,8 +1,10 @@
 """What every package's settings are built from: strict about names, lenient about how people type values."""
 
+import os
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -31,8 +33,14 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names[:30])}." if names else "None are defined."
 
 
+def located(path: Path, home: Path) -> Path:
+    """A path from a file in the folder `home`."""
+    return home / os.path.expanduser(path)  # noqa: PTH111 (pathlib's raises for an unknown user)
+
+
 def seconds(value: object) -> float:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w|)(?:(?<=m)ins?|(?<=s)ecs?)?", str(value).strip().lower())
+    units = r"(ms|s|m|h|d|w|)(?:(?<=m)in(?:ute)?s?|(?<=s)ec(?:ond)?s?|(?<=h)(?:ou)?rs?|(?<=d)ays?|(?<=w)eeks?)?"
+    found = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)\s*{units}", str(value).strip().lower())
     if not found:
         raise ValueError(f"{value!r} is not a duration. Write it like 30s, 15m or 2h.")
     return float(found[1]) * UNITS[found[2] or "s"]

@@ -1,6 +1,7 @@
 """Turns the arguments of a call into valid ones, or says which field is wrong. A write's are never repaired."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -15,6 +16,19 @@ from tools.spec import RATIONALE, Tool
 
 CHARACTERS = 40_000
 DEPTH = 20
+FENCE = re.compile(r"\A\s*```(?:json)?|```\s*\Z")
+SLOPPY = re.compile(
+    r"""(?P<text>"(?:\\.|[^"\\])*+"?)|'(?P<single>(?:\\.|[^'\\])*+)(?P<closed>')?"""
+    r"|(?P<key>\b[A-Za-z_]\w*+)(?=\s*+:)|(?P<word>\b(?:True|False|None)\b)|(?<=[^\s,\[{])\s*+,(?=\s*+[]}])",
+    re.DOTALL,
+)
+WORDS = {"True": "true", "False": "false", "None": "null"}
+FIXES = {
+    "required": "If you do not know it, look it up or ask.",
+    "type": "Send it as that JSON type; only a string has quotes.",
+    "pattern": "Look the value up, or ask.",
+    "format": "A date is like 2026-03-14, and a time like 2026-03-14T09:30:00+01:00.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,38 +41,57 @@ class Arguments:
 def parse(tool: Tool, raw: str) -> Arguments:
     if len(raw) > CHARACTERS * 6:  # The most that escapes can add.
         raise Refusal(f"The arguments are over {CHARACTERS:,} characters. Send less.")
-    repairs = []
-    try:
-        values = _load(raw.strip() or "{}")
-    except ValueError as error:
-        # Repair would also close a truncated call, turning "prod-eu" into "prod-e".
-        if tool.writes or not _complete(raw):
-            raise Refusal(f"The arguments are not valid JSON ({error}). Send one complete JSON object.") from None
-        import json_repair
-
-        values, repairs = json_repair.loads(raw), ["repaired the JSON"]
+    values, repairs = _read(raw.strip() or "{}", mend=not tool.writes)
     if not isinstance(values, dict):
         raise Refusal("The arguments must be one JSON object.")
     if _depth(values) > DEPTH or len(to_json(values).decode()) > CHARACTERS:
         raise Refusal(f"The arguments are over {CHARACTERS:,} characters or {DEPTH} levels deep. Send less.")
     rationale = values.pop(RATIONALE, "") if RATIONALE not in tool.properties else ""
     if not tool.writes:
-        repairs += _coerce(tool, values)
+        values = _coerce(values, tool.parameters, "", repairs)
     values |= {name: p["default"] for name, p in tool.properties.items() if name not in values and "default" in p}
-    problems = [_explain(tool, error) for error in islice(tool.validator.iter_errors(values), 5)]
+    try:
+        problems = [_explain(tool, error) for error in islice(tool.validator.iter_errors(values), 5)]
+    except RecursionError:
+        raise Refusal(
+            f"The parameters of {tool.name} refer to themselves without end. Its file needs mending."
+        ) from None
     if problems := problems or list(tool.problems(values)):
         raise Refusal(" ".join(problems))
     return Arguments(values, str(rationale or ""), repairs)
 
 
-def _load(raw: str) -> Any:
+def _read(raw: str, mend: bool) -> tuple[Any, list[str]]:
+    try:
+        return _load(raw), []
+    except json.JSONDecodeError as error:
+        if mend:
+            with suppress(json.JSONDecodeError):
+                return _load(SLOPPY.sub(_respelt, FENCE.sub("", raw)), strict=False), ["repaired the JSON"]
+        raise Refusal(f"The arguments are not valid JSON ({error}). Send one complete JSON object.") from None
+
+
+def _respelt(found: re.Match[str]) -> str:
+    """Only spelling changes. Repair libraries also close and fill in, which turns a cut "prod-eu" into "prod-e"."""
+    if found["single"] is not None:
+        inner = re.sub(r'\\.|"', lambda it: {"\\'": "'", '"': '\\"'}.get(it[0], it[0]), found["single"])
+        return f'"{inner}' + '"' * bool(found["closed"])
+    return f'"{found["key"]}"' if found["key"] else found["text"] or WORDS.get(found["word"], "")
+
+
+def _load(raw: str, strict: bool = True) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> Json:
         if len(found := dict(pairs)) < len(pairs):
             raise Refusal("An argument is given twice. Send each once.")
         return found
 
+    def whole(digits: str) -> int:
+        if len(digits) > 21 or not -(2**63) <= int(digits) < 2**64:  # Rules could not compare it.
+            raise Refusal("The arguments hold a whole number beyond 64 bits. Send a smaller one.")
+        return int(digits)
+
     try:
-        values = json.loads(raw, object_pairs_hook=unique)
+        values = json.loads(raw, object_pairs_hook=unique, parse_int=whole, strict=strict)
         json.dumps(values, allow_nan=False, ensure_ascii=False).encode()
     except RecursionError:
         raise Refusal(f"The arguments are over {DEPTH} levels deep. Send less.") from None
@@ -69,11 +102,6 @@ def _load(raw: str) -> Any:
     return values
 
 
-def _complete(raw: str) -> bool:
-    balanced = raw.count("{") == raw.count("}") <= DEPTH and raw.count("[") == raw.count("]") <= DEPTH
-    return balanced and raw.rstrip("`\n ").endswith("}") and raw.replace('\\"', "").count('"') % 2 == 0
-
-
 def _depth(value: Any) -> int:
     depth, level = 0, [value]
     while level := [each for each in level if isinstance(each, dict | list)]:
@@ -82,22 +110,39 @@ def _depth(value: Any) -> int:
     return depth
 
 
-def _coerce(tool: Tool, values: Json) -> list[str]:
+def _coerce(value: Any, schema: Any, field: str, repairs: list[str]) -> Any:
     """Mend what can be mended without losing or guessing anything."""
-    repairs = []
-    for name, schema in tool.properties.items():
-        value, kind = values.get(name, ...), schema.get("type")
-        if value is None and name not in tool.required and isinstance(kind, str):
-            del values[name]
-        elif kind == "string" and type(value) is int:
-            values[name] = str(value)
-        elif kind in ("integer", "number", "boolean") and isinstance(value, str):
-            with suppress(ValueError, Refusal):
-                if json.dumps(_load(value)) == value:
-                    values[name] = _load(value)
-        if values.get(name, ...) is not value:
-            repairs.append(f"coerced {name}")
-    return repairs
+    if not isinstance(schema, dict):
+        return value
+    given, kinds = value, _kinds(schema)
+    if isinstance(value, str) and kinds and "string" not in kinds:
+        with suppress(json.JSONDecodeError, Refusal):
+            read = _load(value)
+            if json.dumps(read) == value or (isinstance(read, dict | list) and _depth(read) < DEPTH):
+                value = read
+    elif type(value) is int and "string" in kinds and not kinds & {"integer", "number"}:
+        value = str(value)
+    elif type(value) is float and "integer" in kinds and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
+    if value is not given:
+        repairs.append(f"coerced {field}")
+    if isinstance(value, list) and "prefixItems" not in schema:
+        return [_coerce(item, schema.get("items"), f"{field}.{at}", repairs) for at, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    mended = {}
+    for name, item in value.items():
+        inner, path = schema.get("properties", {}).get(name), f"{field}.{name}".lstrip(".")
+        if item is None and name not in schema.get("required", []) and "null" not in (_kinds(inner) or {"null"}):
+            repairs.append(f"left out {path}")
+        else:
+            mended[name] = _coerce(item, inner, path, repairs)
+    return mended
+
+
+def _kinds(schema: Any) -> set[str]:
+    kind = schema.get("type", []) if isinstance(schema, dict) else []
+    return {kind} if isinstance(kind, str) else set(kind)
 
 
 def _explain(tool: Tool, error: ValidationError) -> str:
@@ -105,6 +150,7 @@ def _explain(tool: Tool, error: ValidationError) -> str:
         name = next(name for name in error.instance if name not in tool.properties)
         return f"{name[:80]} is not an argument of {tool.name}. {suggest(name[:80], tool.properties)}"
     message = error.message if len(error.message) < 300 else f"{error.message[:100]}…{error.message[-150:]}"
-    field = ".".join(map(str, error.path))
-    fix = " If you do not know it, look it up or ask." if error.validator == "required" else ""
-    return f"{field}: {message}." if field else f"{message}.{fix}"
+    field = ".".join(map(str, error.path))[:200]
+    dated = error.validator != "format" or "date" in str(error.validator_value)
+    fix = FIXES.get(str(error.validator), "") if dated else ""
+    return f"{field}{': ' * bool(field)}{message}. {fix}".strip()

@@ -74,7 +74,7 @@ def _selector(source: str) -> str:
 def select(source: str, data: Any) -> Any:
     try:
         return jmespath.search(source, data)
-    except (jmespath.exceptions.JMESPathError, TypeError) as error:
+    except (ValueError, TypeError, ArithmeticError) as error:
         # Its own message would quote the data.
         raise Undecided(f"it does not fit the data ({type(error).__name__})") from None
 

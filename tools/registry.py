@@ -15,7 +15,9 @@ ADAPTERS: dict[str, type[Tool]] = {"http": HttpTool}
 def declare(given: Any, connections: Mapping[str, Connection]) -> Tool:
     if not isinstance(given, dict):
         raise Misfit("A tool is a mapping that starts with `name:`.")
-    adapter = next((str(value).lower() for key, value in given.items() if str(key).lower() == "adapter"), "http")
+    adapter = next(
+        (str(value).strip().lower() for key, value in given.items() if str(key).lower() == "adapter"), "http"
+    )
     if adapter not in ADAPTERS:
         raise Misfit(f"There is no such adapter. {suggest(adapter, ADAPTERS)}", "adapter")
     return ADAPTERS[adapter].model_validate(given, context={"connections": connections})
@@ -23,7 +25,8 @@ def declare(given: Any, connections: Mapping[str, Connection]) -> Tool:
 
 def check_references(tool: Tool, tools: Registry) -> None:
     for index, name in enumerate(tool.requires):
-        _named(name, tools, "requires", index)
+        if _named(name, tools, "requires", index) is tool:
+            raise Misfit("A tool cannot come before itself. Name another.", "requires", index)
     for key, use in (("check", tool.check), ("undo", tool.undo)):
         if use is None:
             continue

@@ -5,95 +5,20 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from jsonschema import Draft202012Validator, FormatChecker, SchemaError
+from jsonschema.protocols import Validator
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
-from referencing import Registry
 
 from memory.journal import fingerprint
 from memory.schema import Json, Signoff
 from memory.settings import Duration, Lower, Many, Misfit, Settings, Some, suggest
+from tools import parameters as schemas
 from tools import templates
 from tools.expressions import Language, Selector
 
 Risk = Literal["readonly", "low", "medium", "high"]
 RATIONALE = "rationale"
 CHANGES = Language("before", "args")
-ANSWERS = {"true": True, "yes": True, "false": False, "no": False}
-TYPES = ("string", "number", "integer", "boolean", "array", "object")
-KEYWORDS = {
-    *Draft202012Validator.VALIDATORS, "title", "description", "default", "examples", "deprecated", "then", "else",
-    "readOnly", "writeOnly", "minContains", "maxContains", "$schema", "$id", "$defs", "$comment", "definitions",
-}  # fmt: skip
-
-
-def _schema(given: Any) -> Any:
-    """Either form of `parameters`, as a JSON Schema that admits no undeclared argument."""
-    if isinstance(given, dict) and "name" in given:
-        given = [given]
-    if given is None or isinstance(given, list):
-        return _from_list(given or [])
-    if not isinstance(given, dict):
-        raise ValueError("Give a list of parameters, or a JSON Schema object.")
-    _check_schema(given)
-    if given.get("type", "object") != "object" or given.get("additionalProperties", False) is not False:
-        raise ValueError("This must be of type object, and name every argument under `properties`.")
-    for name in given.get("required", []):
-        if name not in given.get("properties", {}):
-            raise Misfit(f"{name} is not a parameter. {suggest(name, given.get('properties', {}))}", "required")
-    return {"type": "object", "properties": {}, **given, "additionalProperties": False}
-
-
-def _from_list(items: list[Any]) -> Json:
-    properties: Json = {}
-    required = []
-    spelling = {keyword.lower(): keyword for keyword in (*KEYWORDS, "name")}
-    for index, item in enumerate(items):
-        schema = (
-            {spelling.get(str(key).lower(), key): value for key, value in item.items()}
-            if isinstance(item, dict)
-            else {}
-        )
-        if not isinstance(name := schema.pop("name", None), str) or name in properties:
-            raise Misfit("Each parameter needs a name of its own, as in {name: order_id, type: string}.", index)
-        if (needed := ANSWERS.get(str(schema.pop("required", False)).lower())) is None:
-            raise Misfit("Write true or false.", index, "required")
-        if isinstance(kind := schema.get("type"), str):
-            schema["type"] = kind.lower()
-        elif kind is None:
-            raise Misfit(f"{name} needs a type. Choose from: {', '.join(TYPES)}.", index)
-        _check_schema(schema, index)
-        properties[name] = schema
-        required += [name] * needed
-    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-
-
-def _check_schema(schema: Any, *path: str | int) -> None:
-    _check_keywords(schema, *path)
-    try:
-        Draft202012Validator.check_schema(schema)
-    except SchemaError as error:
-        raise Misfit(f"This is not valid JSON Schema: {error.message}.", *path, *error.path) from None
-
-
-def _check_keywords(schema: Any, *path: str | int) -> None:
-    # JSON Schema ignores what it does not know, so `maximun: 500` would silently allow any amount.
-    if not isinstance(schema, dict):
-        return
-    for key, value in schema.items():
-        if key not in KEYWORDS and not str(key).startswith("x-"):
-            raise Misfit(f"This is not a JSON Schema keyword. {suggest(str(key), KEYWORDS)}", *path, key)
-        if key == "type" and isinstance(value, str) and value not in (*TYPES, "null"):
-            raise Misfit(f"{value} is not a type. {suggest(value, TYPES)}", *path, key)
-        if key == "$ref" and not str(value).startswith("#"):
-            raise Misfit("Only references within this schema work. Copy the definition under $defs.", *path, key)
-        if key in ("properties", "$defs", "definitions") and isinstance(value, dict):
-            for name, inner in value.items():
-                _check_keywords(inner, *path, key, name)
-        elif key in ("anyOf", "oneOf", "allOf", "prefixItems") and isinstance(value, list):
-            for index, inner in enumerate(value):
-                _check_keywords(inner, *path, key, index)
-        elif key in ("items", "additionalProperties", "not", "if", "then", "else"):
-            _check_keywords(value, *path, key)
+Parameters = Annotated[Json, BeforeValidator(schemas.read, json_schema_input_type=Json | list[Json])]
 
 
 class Check(Settings):
@@ -121,8 +46,8 @@ class Tool(Settings):
     name: str
     description: str = Field(min_length=1)
     risk_level: Annotated[Risk, Lower]
-    adapter: Annotated[str, Lower]
-    parameters: Annotated[Json, BeforeValidator(_schema, json_schema_input_type=Json | list[Json])] = _from_list([])
+    adapter: Annotated[str, Lower] = "http"
+    parameters: Parameters = schemas.read([])
     timeout: Duration | None = None
     retries: int = Field(2, ge=0, le=10)
     idempotent: bool = False
@@ -199,14 +124,14 @@ class Tool(Settings):
         return None
 
     @cached_property
-    def validator(self) -> Draft202012Validator:
-        return Draft202012Validator(self.parameters, registry=Registry(), format_checker=FormatChecker())
+    def validator(self) -> Validator:
+        return schemas.validator(self.parameters)
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes when what the tool would do changes, and not when only its wording or credentials do."""
         fields = self.model_dump(exclude={"description", "title", "example", "group", "parameters"})
-        return fingerprint(fields, _unworded(self.parameters), self.reach())
+        return fingerprint(fields, schemas.unworded(self.parameters), self.reach())
 
     def reach(self) -> Any:
         """What, outside its own file, decides where a call goes."""
@@ -225,10 +150,3 @@ class Tool(Settings):
     def target_for(self, args: Json) -> str:
         # Case is folded because many services ignore it, and ord-1 must not slip past the totals of ORD-1.
         return (templates.text(self.target, args) if self.target else self.name).casefold()
-
-
-def _unworded(schema: Any) -> Any:
-    if isinstance(schema, dict):
-        worded = ("description", "title", "examples")
-        return {key: _unworded(value) for key, value in schema.items() if key not in worded or isinstance(value, dict)}
-    return [_unworded(item) for item in schema] if isinstance(schema, list) else schema

@@ -49,8 +49,10 @@ def _text(content: Any) -> str:
 
 def _usage(usage: Json | None, sent: str, made: str) -> Json:
     usage = usage or {}
-    cached = (usage.get(f"{sent}_details") or {}).get("cached_tokens")
-    return {"input": usage.get(sent) or 0, "output": usage.get(made) or 0, "cached": cached or 0}
+    cached = (usage.get(f"{sent}_details") or {}).get("cached_tokens") or usage.get("num_cached_tokens")
+    read, written, total = (int(usage.get(key) or 0) for key in (sent, made, "total_tokens"))
+    # Gemini counts its thinking only in the total.
+    return {"input": read, "output": max(written, total - read), "cached": int(cached or 0)}
 
 
 class Chat:

@@ -1,20 +1,29 @@
 """The model client: one request for each turn, to any endpoint that speaks OpenAI's API."""
 
 import asyncio
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+import aiohttp
 import openai
 from pydantic_core import from_json, to_json
 
 from bot.agent.dialects import DIALECTS, Reply
 from bot.agent.settings import ModelSettings
 from memory.journal import fingerprint
+from memory.redaction import Redactor
 from memory.schema import Json
 from memory.settings import Refusal, spell
 
 OPENAI = "https://api.openai.com/v1"
-SPENT = ("insufficient_quota", "credit_balance", "spend_limit", "billing")
+SPENT = re.compile(r"insufficient_quota|credit_balance|spend_limit|billing_")
+HINTS = {
+    403: "Check that the key may use this model.",
+    404: "Check model.name, model.api and OPENAI_BASE_URL.",
+    405: "Check model.api and OPENAI_BASE_URL.",
+}
 
 
 class ModelTrouble(Refusal):
@@ -31,7 +40,8 @@ class Model:
             api_key=self._key or "none",  # Local servers need no key.
             base_url=self.url,
             max_retries=settings.retries,
-            http_client=openai.DefaultAioHttpClient(),
+            timeout=openai.Timeout(None, connect=5),  # `ask` keeps the one deadline.
+            http_client=openai.DefaultAioHttpClient(event_hooks={"response": [_spare_spent_quota]}),
         )
 
     async def close(self) -> None:
@@ -43,18 +53,23 @@ class Model:
             async with asyncio.timeout(self.settings.timeout):
                 # Raw bytes both ways: the SDK's typed transform of the history costs more than the rest of the turn.
                 raw = await self._client.post(self._dialect.path, cast_to=bytes, content=to_json(request))
-        except (TimeoutError, openai.APITimeoutError):
+        except TimeoutError:
             raise ModelTrouble(f"The model did not answer within {spell(self.settings.timeout)}.") from None
-        except openai.APIStatusError as error:
-            raise ModelTrouble(self._explain(error.status_code, error.body)) from None
-        except openai.APIError:
+        except openai.APIStatusError as refused:
+            error = _error(refused.body)
+            if reply := _misspoken(error):
+                return reply
+            raise ModelTrouble(self._explain(refused.status_code, error)) from None
+        except (openai.APIError, aiohttp.ClientError):  # The SDK reports a dropped connection as a timeout.
             raise ModelTrouble(
                 "The model's provider could not be reached. If that lasts, check OPENAI_BASE_URL."
             ) from None
         try:
-            if (body := from_json(raw)).get("error"):  # Some gateways report failures under HTTP 200.
-                code = body["error"].get("code") if isinstance(body["error"], dict) else None
-                raise ModelTrouble(self._explain(code if isinstance(code, int) else 500, body["error"]))
+            body = from_json(raw, allow_inf_nan=False)
+            # Some gateways report failures under HTTP 200.
+            if failure := body.get("error") or (body.get("choices") or [{}])[0].get("error"):
+                code = str((error := _error(failure)).get("code"))
+                raise ModelTrouble(self._explain(int(code) if code.isdecimal() else 200, error))
             reply = self._dialect.reply(body)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ModelTrouble(
@@ -68,19 +83,49 @@ class Model:
             )
         return reply
 
-    def _explain(self, status: int, error: Any) -> str:
-        said = " ".join(str(error.get("message", error) if isinstance(error, dict) else error or "").split())
+    def _explain(self, status: int, error: Json) -> str:
         if status == 401:  # Its own words would quote part of the key.
-            return f"The provider refused the API key. Whoever runs Foureyes must {'check' if self._key else 'set'} OPENAI_API_KEY."
-        if status == 402 or (status in (400, 403, 429) and any(word in str(error) for word in SPENT)):
+            fix = "check" if self._key else "set"
+            return f"The provider refused the API key. Whoever runs Foureyes must {fix} OPENAI_API_KEY."
+        if status == 402 or _spent(error):
             return "The model's quota or credit is spent. Whoever runs Foureyes must top it up."
         if status == 429:
             return "The model's provider is limiting our requests. Try again in a minute."
         if status >= 500:
-            return f"The model's provider is having trouble (HTTP {status})."
-        hint = {
-            403: " Check that the key may use this model.",
-            404: " Check model.name, model.api and OPENAI_BASE_URL.",
-        }
-        said = said.replace(self._key, "…") if self._key else said
-        return f"The provider refused the request (HTTP {status}): {said[:300]}{hint.get(status, '')}"
+            return f"The model's provider is having trouble (HTTP {status}). Try again in a minute."
+        if error.get("code") == "context_length_exceeded":
+            return "The conversation is too long for this model. Whoever runs Foureyes must lower limits.context."
+        said = " ".join(Redactor([self._key or ""]).mask(str(error.get("message") or error or "")).split())[:300]
+        what = "reported an error" if status == 200 else f"refused the request (HTTP {status})"
+        return f"The provider {what}{': ' * bool(said)}{said.rstrip('.')}. {HINTS.get(status, '')}".strip()
+
+
+def _error(body: Any) -> Json:
+    """The error object, which providers nest, put in a list, or replace with text."""
+    if isinstance(body, list) and body:
+        return _error(body[0])
+    if not isinstance(body, dict):
+        return {"message": body} if body else {}
+    return _error(body["error"]) if isinstance(body.get("error"), dict | str) and "message" not in body else body
+
+
+def _spent(error: Json) -> bool:
+    # Not the message: an ordinary rate limit may point to the billing page too.
+    return bool(SPENT.search(f"{error.get('type')} {error.get('code')}"))
+
+
+async def _spare_spent_quota(response: Any) -> None:
+    """The SDK retries every 429 unless this header says not to, but waiting brings no credit back."""
+    if response.status_code == 429:
+        with suppress(ValueError):
+            if _spent(_error(from_json(await response.aread()))):
+                response.headers["x-should-retry"] = "false"
+
+
+def _misspoken(error: Json) -> Reply | None:
+    """Groq answers 400 to a call that misfits its schema. As a turn, it reaches the gate, which names the fix."""
+    if error.get("code") == "tool_use_failed":
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            calls = [{"function": from_json(error["failed_generation"])}]
+            return DIALECTS["chat"].reply({"choices": [{"message": {"tool_calls": calls}}]})
+    return None

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from memory.schema import Json
-from memory.settings import Duration, Lower, Settings
+from memory.settings import Duration, Lower, Misfit, Settings
 
 
 class Price(Settings):
@@ -22,6 +22,14 @@ class ModelSettings(Settings):
     retries: int = Field(2, ge=0, le=10)
     price: Price = Price()
     options: Json = {}  # Sent with every request, such as reasoning_effort.
+
+    @field_validator("options")
+    @classmethod
+    def _not_ours(cls, options: Json) -> Json:
+        for key in ("model", "messages", "input", "instructions", "tools", "stream"):
+            if key in options:
+                raise Misfit("Foureyes sets this itself. Remove it.", key)
+        return options
 
 
 class Limits(Settings):

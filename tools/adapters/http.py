@@ -1,13 +1,14 @@
 """Tools that call an HTTP API."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote, urlencode
 
 import aiohttp
-from pydantic import AfterValidator, ByteSize, PrivateAttr, ValidationInfo, field_validator, model_validator
-from pydantic_core import from_json, to_json
+from pydantic import AfterValidator, ByteSize, Field, PrivateAttr, ValidationInfo, field_validator, model_validator
+from pydantic_core import to_json
 from yarl import URL
 
 from memory.redaction import Redactor
@@ -15,11 +16,11 @@ from memory.schema import Json
 from memory.settings import Lower, Misfit, Upper, suggest
 from memory.transcript import Result
 from tools import templates
-from tools.connections import Connection, Header, header_line
-from tools.expressions import Language, Selector, Undecided, select
+from tools.adapters.replies import REPLIES, Reply
+from tools.connections import CONTROL, Connection, Headers
+from tools.expressions import Selector
 from tools.spec import Tool
 
-REPLIES = Language("body", "status")
 REDIRECTS = 5
 
 
@@ -28,12 +29,12 @@ class HttpTool(Tool):
     method: Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], Upper] = "GET"
     endpoint: str
     query: Json = {}
-    headers: dict[str, Header] = {}
+    headers: Headers = {}
     body: Any = None
     encoding: Annotated[Literal["json", "form"], Lower] = "json"
     select: Selector | None = None
     error_when: Annotated[str, AfterValidator(REPLIES.condition)] | None = None
-    max_reply: ByteSize = ByteSize(10_000_000)
+    max_reply: ByteSize = Field(ByteSize(10_000_000), gt=0)
     _link: Connection = PrivateAttr()
 
     @field_validator("endpoint")
@@ -54,6 +55,8 @@ class HttpTool(Tool):
         for name in templates.names(self.endpoint):
             if name not in self.required and "default" not in self.properties[name]:
                 raise Misfit(f"{name} is part of the path, so give it `required: true` or a default.", "endpoint")
+        if self.writes and "method" not in self.model_fields_set:
+            raise Misfit("A write must name its method. Add `method: POST`, or PUT, PATCH or DELETE.", "method")
         if not self.writes and self.method not in ("GET", "POST"):
             raise Misfit(f"{self.method} changes things. Choose low, medium or high.", "risk_level")
         if self.body is not None and not isinstance(self.body, dict) and (self._loose or self.encoding == "form"):
@@ -90,15 +93,16 @@ class HttpTool(Tool):
         return self.link.reach()
 
     def problems(self, args: Json) -> Iterator[str]:
-        # Quoting cannot protect these: servers resolve dots even when encoded, and an empty id means the collection.
+        # Quoting cannot protect these: proxies decode a path and resolve its dots, and no id means the collection.
         for segment in self.endpoint.split("/"):
-            if (names := list(templates.names(segment))) and templates.text(segment, args) in ("", ".", ".."):
-                yield f"{names[0]}: this cannot be empty, '.' or '..'."
-        for name, value in templates.fill(self.headers, args).items():
-            try:
-                header_line(templates.as_text(value) + ".")
-            except ValueError:
-                yield f"The value for the header {name} cannot hold a line break or a control character."
+            if names := list(templates.names(segment)):
+                steps = re.split(r"[/\\]", templates.text(segment, args))
+                if not any(steps) or {".", ".."} & set(steps):
+                    yield f"{names[0]}: this is part of a path, so it cannot be empty or step through '.' or '..'."
+        for header, template in self.headers.items():
+            for name in templates.names(template):
+                if CONTROL.search(templates.as_text(args.get(name))):
+                    yield f"{name}: this goes in the header {header}, so it cannot hold a line break or control character."
 
     def identifiers(self) -> list[str]:
         return list(templates.names(self.target or self.endpoint))
@@ -121,8 +125,14 @@ class HttpTool(Tool):
             form = self.encoding == "form"
             headers["Content-Type"] = "application/x-www-form-urlencoded" if form else "application/json"
             body = _form(content).encode() if form else to_json(content)
-        headers |= {name: templates.as_text(value) for name, value in templates.fill(self.headers, args).items()}
-        return url, {**headers, **self.link.sent_headers, **({"Idempotency-Key": key} if key else {})}, body
+        own = {name: templates.as_text(value) for name, value in templates.fill(self.headers, args).items()}
+        layers = (headers, own, self.link.sent_headers, {"Idempotency-Key": key} if key else {})
+        # The last of a name wins, whatever its case, so that no argument is sent beside a credential.
+        return (
+            url,
+            dict({name.lower(): (name, value) for each in layers for name, value in each.items()}.values()),
+            body,
+        )
 
 
 def _form(values: Any) -> str:
@@ -152,7 +162,7 @@ class Http:
             writes: aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, force_close=writes),
                 cookie_jar=aiohttp.DummyCookieJar(),
-                middlewares=(_once,) if writes else (),
+                middlewares=(_once,),
             )
             for writes in (False, True)
         }
@@ -165,95 +175,47 @@ class Http:
         assert isinstance(tool, HttpTool)
         try:
             return await self._exchange(tool, args, key)
-        except aiohttp.ClientSSLError:
+        except aiohttp.ClientConnectorCertificateError as error:
+            why = getattr(error.certificate_error, "verify_message", "not trusted").rstrip(".")
             return Result(
-                "failed", f"TLS to {tool.connection} failed. If it has a private CA, set the connection's `ca`."
+                "failed", f"The certificate of {tool.connection} was refused ({why}). For a private CA, set `ca`."
             )
+        except aiohttp.ClientSSLError:
+            return Result("failed", f"TLS to {tool.connection} failed. Check the connection's `url` and `cert`.")
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError):
             return Result("failed", f"Could not connect to {tool.connection}.", retry_after=0)
         except (aiohttp.ClientError, Dropped):
-            return Result(
-                "unknown", f"The connection to {tool.connection} was lost before it had replied.", retry_after=0
-            )
+            # Under TLS 1.3, a server turns a client's certificate down only after the request has gone out.
+            hint = " If that lasts, check the connection's `cert`." if tool.link.ca or tool.link.cert else ""
+            return Result("unknown", f"The reply from {tool.connection} was lost or broken.{hint}", retry_after=0)
 
     async def _exchange(self, tool: HttpTool, args: Json, key: str | None) -> Result:
         url, headers, body = tool.request(args, key)
-        origin, method = url.origin(), str(tool.method)
-        timeout = aiohttp.ClientTimeout(connect=min(5, tool.patience / 2))
+        method, timeout = str(tool.method), aiohttp.ClientTimeout(connect=min(5, tool.patience / 2))
         for _ in range(REDIRECTS + 1):
             async with self._sessions[tool.writes].request(
                 method, url, headers=headers, data=body, ssl=tool.link.tls, proxy=tool.link.proxy,
                 timeout=timeout, allow_redirects=False,
-            ) as reply:  # fmt: skip
-                if not 300 <= reply.status < 400:
-                    return await self._understand(tool, reply)
-                if tool.writes:  # What was signed is this address. A 302 or 303 often follows a write that worked.
-                    outcome: Literal["failed", "unknown"] = "failed" if reply.status in (307, 308) else "unknown"
-                    return Result(outcome, f"HTTP {reply.status}: writes do not follow redirects.")
-                url = url.join(URL(reply.headers.get("Location", "")))
-                if not url.absolute or url.origin() != origin or url.user:
-                    return Result("failed", f"{tool.connection} redirected to another host, which is not followed.")
-                if reply.status not in (307, 308):
-                    method, body = "GET", None
+            ) as response:  # fmt: skip
+                if not 300 <= (status := response.status) < 400:
+                    reply = await Reply.read(response, tool.max_reply, self._redactor)
+                    return reply.result(tool.writes, tool.error_when, tool.select)
+            if tool.writes:  # What was signed is this address. A 302 or 303 often follows a write that worked.
+                outcome: Literal["failed", "unknown"] = "failed" if status in (307, 308) else "unknown"
+                return Result(outcome, f"HTTP {status}: writes do not follow redirects. Check the tool's endpoint.")
+            if not (onward := _same_host(url, response.headers.get("Location", ""))):
+                return Result("failed", f"HTTP {status}: redirects are followed only within {tool.connection}'s host.")
+            url = onward.update_query(tool.link.query) if tool.link.query else onward
+            if status not in (307, 308):
+                method, body = "GET", None
         return Result("failed", f"{tool.connection} redirected more than {REDIRECTS} times.")
 
-    async def _understand(self, tool: HttpTool, reply: aiohttp.ClientResponse) -> Result:
-        status, content = reply.status, bytearray()
-        async for chunk in reply.content.iter_any():  # Counted after decompression.
-            content += chunk
-            if len(content) > tool.max_reply:
-                break
-        whole = len(content) <= tool.max_reply
-        text = (
-            content.decode(reply.get_encoding() if reply.charset else "utf-8", "replace").lstrip("\ufeff")
-            if whole
-            else ""
-        )
-        try:
-            body = from_json(text.strip() or "{}", allow_inf_nan=False)
-        except ValueError:
-            body = text
-        body = self._redactor.mask(body)  # Before anything is cut, as half a secret would not be recognised.
-        if status >= 400:
-            doubt = status >= 500 or status in (408, 499)
-            wait = reply.headers.get("Retry-After", "")
-            again = (int(wait) if wait.isdecimal() else 0) if doubt or status == 429 else None
-            return Result("unknown" if doubt else "failed", f"HTTP {status}{_gist(body)}", retry_after=again)
-        if not whole:
-            summary = f"The reply is over {tool.max_reply:,} bytes and was not read."
-            if tool.writes:
-                return Result("unknown" if tool.error_when else "succeeded", summary)
-            return Result("failed", f"{summary} Ask for less.")
-        try:
-            if tool.error_when and _is_error(tool.error_when, body, status):
-                return Result("failed", f"{tool.connection} reported an error{_gist(body)}")
-        except Undecided as why:
-            return Result("unknown", f"Could not tell whether it worked, as `error_when` failed: {why}{_gist(body)}")
-        try:
-            if tool.select and isinstance(body, str):
-                raise Undecided("the reply is not JSON")
-            return Result("succeeded", data=select(tool.select, body) if tool.select else body)
-        except Undecided as why:
-            return Result("succeeded" if tool.writes else "failed", f"`select` failed: {why}.")
 
-
-def _is_error(condition: str, body: Any, status: int) -> bool:
-    # `has(body.error)` is meant to be false for {"error": null} and for a list, where CEL would say true and fail.
-    if isinstance(body, dict):
-        first, second = {key: value for key, value in body.items() if value is not None}, body
-    else:
-        first, second = body, {} if isinstance(body, list) else body
+def _same_host(url: URL, location: str) -> URL | None:
+    """Where a redirect leads, if the connection's credentials may go there."""
     try:
-        return REPLIES.holds(condition, REPLIES.bind(body=first, status=status))
-    except Undecided:
-        return REPLIES.holds(condition, REPLIES.bind(body=second, status=status))
-
-
-def _gist(body: Any) -> str:
-    """What an error reply says, on one line."""
-    while isinstance(body, dict) and (key := next((k for k in ("message", "error", "detail") if body.get(k)), None)):
-        if isinstance(body[key], bool):
-            break
-        body = body[key]
-    text = " ".join(templates.as_text(body)[:2000].split()) if body else ""
-    return f": {text[:400]}{'…' * (len(text) > 400)}" if text else "."
+        onward = url.join(URL(location))
+        same = (onward.scheme, onward.host, onward.port) == (url.scheme, url.host, url.port)
+    except ValueError:
+        return None
+    return onward if location and same and "@" not in onward.raw_authority else None

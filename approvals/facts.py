@@ -9,6 +9,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from approvals.drafts import Draft
+from approvals.refusals import Forbidden
 from approvals.roles import Roles
 from approvals.settings import Messages
 from memory.journal import fingerprint
@@ -128,7 +129,7 @@ async def audience(draft: Draft, settings: Messages, roles: Roles) -> tuple[Json
     recipient, text = draft.args[draft.tool.message.recipient], draft.args[draft.tool.message.text]
     # One address only, or "eve@evil.example,bob@ours.example" would pass as "*@ours.example".
     if re.search(r"[\s,;<>\"()]|@.*@", recipient) or not _among(recipient, settings.recipients):
-        raise Refusal(
+        raise Forbidden(
             f"{recipient[:80]} is not an allowed recipient. Allowed: {', '.join(settings.recipients) or 'none'}."
         )
     if draft.tool.adapter != "slack":

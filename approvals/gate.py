@@ -1,6 +1,7 @@
 """The one gate: whitelist, validate, authorise, rate, then run a read or put the writes up for sign-off."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +11,8 @@ from pydantic_core import to_json
 
 from approvals import facts, holds, ledger, order, plans
 from approvals.drafts import Draft
-from approvals.order import NotYet
 from approvals.policy import SIGNATURES, Asker, Decision, Policy
+from approvals.refusals import Forbidden, Invalid, NotYet
 from approvals.roles import OPERATOR, RECENT, Directory, Place, Roles, Unreachable, who
 from memory import runs
 from memory.database import Database, Reader, Tx, Unavailable
@@ -49,6 +50,8 @@ class Batch:
             "write": bool(tool and tool.writes),
             "message": bool(tool and tool.message),
             "mendable": isinstance(why, NotYet),
+            "cause": getattr(why, "cause", "other"),
+            "policy": self.policy.version,
         }
         if isinstance(why, ledger.Duplicate):
             known["twin"] = why.plan
@@ -83,17 +86,17 @@ class Gate:
 
         async def read(draft: Draft) -> None:
             async with slots[draft.tool.name]:
-                result = (
-                    Result("succeeded")
-                    if draft.tool.name == TRANSFER
-                    else await self.executor.read(draft.tool, draft.args)
-                )
+                started, result = time.monotonic(), Result("succeeded")
+                if draft.tool.name != TRANSFER:
+                    result = await self.executor.read(draft.tool, draft.args)
             notes = {"args": draft.args} | ({"repairs": draft.repairs} if draft.repairs else {})
-            batch.results[draft.call.id] = (
-                result,
-                notes,
-                {"write": False, "private": draft.tool.sensitive, "version": draft.tool.fingerprint[:8]},
-            )
+            known = {
+                "write": False,
+                "signoff": "auto",
+                "policy": policy.version,
+                "ms": round((time.monotonic() - started) * 1000),
+            }
+            batch.results[draft.call.id] = result, notes, known | ({"private": True} if draft.tool.sensitive else {})
 
         await asyncio.gather(*map(read, batch.reads))
         shown: Json = {}
@@ -148,15 +151,15 @@ class Gate:
     def validate(self, policy: Policy, place: Place, call: Call) -> Draft:
         tools = policy.whitelist(place.key)
         if (tool := tools.get(call.tool)) is None:
-            raise Refusal(f"{call.tool[:80]} is not a tool of this channel. {suggest(call.tool[:80], tools)}")
+            raise Forbidden(f"{call.tool[:80]} is not a tool of this channel. {suggest(call.tool[:80], tools)}")
         try:
             parsed = arguments.parse(tool, call.arguments)
         except Refusal as why:
-            raise NotYet(str(why)) from None
+            raise Invalid(str(why)) from None
         if self.db.redactor.tainted(parsed.values) and tool.writes:
-            raise Refusal("The arguments hold a secret or a mask. A write is never altered, so it cannot be sent.")
+            raise Forbidden("The arguments hold a secret or a mask. A write is never altered, so it cannot be sent.")
         if tool.sensitive and (place.shared or not place.private):
-            raise Refusal(f"{tool.name} is sensitive, and this channel is too open for it. Ask in a direct message.")
+            raise Forbidden(f"{tool.name} is sensitive, and this channel is too open for it. Ask in a direct message.")
         return Draft(call, tool, parsed.values, parsed.rationale, parsed.repairs)
 
     async def authorise(
@@ -174,7 +177,7 @@ class Gate:
         for names in decision.requesters:
             # Whoever is at the terminal holds the credentials already, and gains nothing but a card.
             if not asker.person.operator and not await roles.holds(asker.person.id, names):
-                raise Refusal(
+                raise Forbidden(
                     f"Only {', '.join(names)} may ask for this here, and {asker.person.name} is not among them."
                 )
         return decision
@@ -353,7 +356,7 @@ class Gate:
 
 def rated(decisions: Sequence[Decision]) -> Decision:
     if (decision := Decision.together(decisions)).signoff == "deny":
-        raise Refusal(f"Denied by policy: {'; '.join(decision.why)}.")
+        raise Forbidden(f"Denied by policy: {'; '.join(decision.why)}.")
     return decision
 
 

@@ -28,6 +28,8 @@ _OVER_RUN = (
 
 
 class Held(Refusal):
+    cause = "hold"
+
     def __init__(self, hold: Hold) -> None:
         who = hold.facts.get("name") or hold.holder
         if hold.kind == "freeze":

@@ -36,6 +36,8 @@ _UNKNOWN = _ALL.where(_a.state == "unknown")
 
 
 class Duplicate(Refusal):
+    cause = "duplicate"
+
     def __init__(self, message: str, plan: str) -> None:
         super().__init__(message)
         self.plan = plan

@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from approvals.drafts import Draft
+from approvals.refusals import NotYet
 from memory.journal import Entry
 from memory.settings import Refusal
-
-
-class NotYet(Refusal):
-    """A call that can be made again, mended or later. Once it has been, the receipt does not dwell on this one."""
 
 
 def require_first(draft: Draft, results: Sequence[Entry], planned: Iterable[Draft]) -> None:

@@ -146,7 +146,7 @@ def _record_revision(tx: Tx, kind: str, plan: Plan, added: list[Action], policy:
     }
     note(
         tx, kind, plan, shown, actor, seal=plan.seal, signoff=plan.signoff, approvers=plan.approvers,
-        policy=policy.version, tools=[each.tool for each in added], undoes=_undone(added),
+        policy=policy.version, requester_counts=plan.facts["requester_counts"], tools=[each.tool for each in added], undoes=_undone(added),
     )  # fmt: skip
 
 

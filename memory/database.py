@@ -26,6 +26,7 @@ T = TypeVar("T")
 Clock = Callable[[], float]
 Change = tuple[Callable[..., Any], tuple[Any, ...], asyncio.Future[Any]]
 PATIENCE = 1.0  # Seconds to wait for another process's lock. Slack wants its acknowledgement within three.
+SPACING = 0.004  # The least time between commits. Under load, all that arrives meanwhile shares the next one.
 DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"  # Crockford's base 32, which has no look-alikes.
 
 _LOCK = sa.select(head).with_for_update()
@@ -158,6 +159,7 @@ class Database:
         self._queue: list[Change] = []
         self._committer: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
+        self._committed = 0.0
         try:
             if not self.path.exists():
                 self.path.touch(0o600)
@@ -232,6 +234,7 @@ class Database:
 
     async def _drain(self) -> None:
         while self._queue:
+            await asyncio.sleep(min(SPACING, self._committed + SPACING - time.monotonic()))
             try:
                 await self._begin()
                 self._commit()
@@ -263,6 +266,7 @@ class Database:
                 return _tell(done, error=error)
         tx.flush()
         self._connection.commit()
+        self._committed = time.monotonic()
         for (*_, done), result in zip(self._queue, results, strict=True):
             _tell(done, result)
         self._queue = []

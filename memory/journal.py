@@ -53,7 +53,7 @@ _AFTER = BARE.where(journal.c.seq > sa.bindparam("seq")).limit(PAGE)
 _AT = WHOLE.where(journal.c.seq == sa.bindparam("seq"))
 _OF_RUN = WHOLE.where(journal.c.run == sa.bindparam("run"), journal.c.kind != "call.detail")
 _LAST = (
-    WHOLE.where(journal.c.kind == sa.bindparam("kind"))
+    WHOLE.where(journal.c.kind == sa.bindparam("kind"), journal.c.subject == sa.bindparam("subject"))
     .order_by(None)
     .order_by(journal.c.at.desc(), journal.c.seq.desc())
     .limit(1)
@@ -82,8 +82,8 @@ def of_run(db: "Reader", run: str) -> list[Entry]:
     return entries(db, _OF_RUN, run=run)
 
 
-def last(db: "Reader", kind: str) -> Entry | None:
-    return next(iter(entries(db, _LAST, kind=kind)), None)
+def last(db: "Reader", kind: str, subject: str = "") -> Entry | None:
+    return next(iter(entries(db, _LAST, kind=kind, subject=subject)), None)
 
 
 def position(db: "Reader") -> int:

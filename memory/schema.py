@@ -156,9 +156,17 @@ runs = _table(
     sa.Index("runs_message", "channel", "message", unique=True),
     sa.Index("runs_thread", "channel", "thread", "created"),
     sa.Index("runs_state", "state"),
+    sa.Index("runs_created", "created"),
+    sa.Index("runs_requester", "requester", "created"),
 )
 plans = _table(
-    "plans", Plan, sa.Index("plans_run", "run"), sa.Index("plans_state", "state"), sa.Index("plans_due", "due")
+    "plans",
+    Plan,
+    sa.Index("plans_run", "run"),
+    sa.Index("plans_state", "state"),
+    sa.Index("plans_due", "due"),
+    sa.Index("plans_created", "created"),
+    sa.Index("plans_glass", "id", sqlite_where=sa.text("glass IS NOT NULL")),
 )
 actions = _table(
     "actions",

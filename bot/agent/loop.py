@@ -2,19 +2,18 @@
 
 import re
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from approvals.gate import PASSING, Gate
-from bot.agent import prompt
 from bot.agent.dialects import Reply
 from bot.agent.model import Model
-from bot.agent.prompt import Prompt
+from bot.agent.prompt import Brief, Prompt, digest, history
 from bot.agent.settings import Limits
 from bot.config import Config
-from memory import runs
+from memory import journal, runs
 from memory.database import Tx
 from memory.journal import Entry
-from memory.schema import Run
+from memory.schema import Json, Run
 from memory.settings import Refusal
 from memory.transcript import Transcript
 
@@ -27,11 +26,12 @@ class Agent:
         self._db = gate.db
         self.config = config  # These two are replaced when the configuration is reloaded.
         self.model = model
+        self._briefed, self._briefs = config, dict[str, Brief]()
 
     async def advance(self, id: str) -> None:
         """Take a run as far as it can go without a person. Safe to call twice: the slower caller is `Overtaken`."""
         run, transcript = await self._db.read(lambda db: (db.get(Run, id), Transcript.load(db, id)))
-        messages: Prompt | None = None
+        prompt: Prompt | None = None
         try:
             while run.state == "running":
                 key = (await self._gate.roles().place(run.channel)).key
@@ -45,8 +45,8 @@ class Agent:
                 elif reason := _limit_reached(run, limits):
                     run = await self._db.write(runs.pause, run, "limit", reason)
                 else:
-                    messages = messages or await self._prompt(run, transcript)
-                    run, entries = await self._turn(run, transcript, messages, key, limits)
+                    prompt = prompt or await self._prompt(run, transcript)
+                    run, entries = await self._turn(run, transcript, prompt, key, limits)
                 transcript.extend(entries)
         except PASSING:
             raise  # These pass by themselves, and the run is picked up again.
@@ -64,18 +64,40 @@ class Agent:
     async def _prompt(self, run: Run, transcript: Transcript) -> Prompt:
         assert self.model
         person = await self._gate.roles().person(run.requester)
-        return Prompt(transcript, await self._db.read(prompt.history, run), person.name, person.tz, self.model.provider)
+        return Prompt(transcript, await self._db.read(history, run), person.name, person.tz, self.model.provider)
+
+    async def _brief(self, key: str, limits: Limits) -> Brief:
+        config, policy = self.config, self._gate.policy
+        if self._briefed is not config:
+            self._briefed, self._briefs = config, {}
+        briefs, key = self._briefs, key * (key in config.channels)
+        if key not in briefs:
+            tools, own = (policy.whitelist(key), config.channels[key].instructions) if key else ({}, "")
+            brief = Brief.of([config.instructions, own], tools, limits.context)
+            await self._db.write(_define, brief, {name: tool.fingerprint[:8] for name, tool in tools.items()})
+            briefs[key] = brief
+        return briefs[key]
 
     async def _turn(
-        self, run: Run, transcript: Transcript, messages: Prompt, key: str, limits: Limits
+        self, run: Run, transcript: Transcript, prompt: Prompt, key: str, limits: Limits
     ) -> tuple[Run, list[Entry]]:
-        model = self.model
+        model, brief = self.model, await self._brief(key, limits)
         assert model
-        tools = [prompt.describe(tool) for tool in self._gate.policy.whitelist(key).values()]
-        own = self.config.channels[key].instructions if key in self.config.channels else ""
-        started = time.monotonic()
-        reply = await model.ask(messages.messages([self.config.instructions, own], tools, limits.context), tools)
-        return await self._db.write(_replied, run, _tidied(reply, transcript), model, time.monotonic() - started)
+        messages, started = prompt.messages(brief), time.monotonic()
+        reply = _tidied(await model.ask(messages, brief.tools), transcript)
+        facts = {
+            "prompt": brief.version,
+            "brief": brief.id,
+            "sent": digest(messages),
+            "ms": round((time.monotonic() - started) * 1000),
+        }
+        opening, prompt.opening = prompt.opening, None
+        return await self._db.write(_replied, run, reply, model, opening, facts)
+
+
+def _define(tx: Tx, brief: Brief, versions: Json) -> None:
+    if not journal.last(tx, "brief.defined", brief.id):
+        tx.record("brief.defined", asdict(brief), subject=brief.id, prompt=brief.version, tools=versions)
 
 
 def _limit_reached(run: Run, limits: Limits) -> str | None:
@@ -108,17 +130,25 @@ def _tidied(reply: Reply, transcript: Transcript) -> Reply:
     return replace(reply, text=reply.text[:ANSWER], calls=calls, cut=reply.cut or len(reply.text) > ANSWER)
 
 
-def _replied(tx: Tx, run: Run, reply: Reply, model: Model, seconds: float) -> tuple[Run, list[Entry]]:
+def _replied(
+    tx: Tx, run: Run, reply: Reply, model: Model, opening: Json | None, facts: Json
+) -> tuple[Run, list[Entry]]:
     price, usage = model.settings.price, reply.usage
     cost = (usage["input"] * price.input + usage["output"] * price.output) / 1e6
     spent = {"turns": run.turns + 1, "tokens": run.tokens + usage["input"] + usage["output"], "cost": run.cost + cost}
     run = runs.move(tx, run, state="running" if reply.calls else "done", **spent)
-    said = {"text": reply.text, "calls": reply.calls, "cut": reply.cut, "reasoning": reply.reasoning}
+    said = {
+        "text": reply.text,
+        "calls": reply.calls,
+        "cut": reply.cut,
+        "reasoning": reply.reasoning,
+        "opening": opening,
+    }
     if reply.native and reply.calls:
         said["native"] = reply.native | {"provider": model.provider}
     entry = tx.record(
         "model.replied", {key: value for key, value in said.items() if value}, run=run.id, model=model.settings.name,
-        prompt=prompt.VERSION, tools=[call["tool"] for call in reply.calls], cost=cost, ms=round(seconds * 1000), **usage,
+        tools=[call["tool"] for call in reply.calls], cost=cost, **usage, **facts,
     )  # fmt: skip
     if not reply.calls:
         tx.record("run.finished", run=run.id, asks=reply.text.rstrip("*_ )").endswith(("?", "？")))  # noqa: RUF001

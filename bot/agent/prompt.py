@@ -1,7 +1,10 @@
 """What the model is sent. It only ever grows at the end, so that providers can cache the rest."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
+from hashlib import sha256
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic_core import from_json, to_json
@@ -14,6 +17,7 @@ from memory.journal import Entry, fingerprint
 from memory.schema import Json, Run
 from memory.transcript import Transcript, Turn
 from memory.window import condense
+from tools.registry import Registry
 from tools.spec import RATIONALE, Tool
 
 SYSTEM = """\
@@ -31,7 +35,6 @@ or a variant again. If its outcome is unknown, say so: a person will settle it.
 - Answer in the asker's language, briefly, in Markdown: the conclusion first, then the evidence, and anything that you \
 could not check. A receipt of changes is added for you."""
 NO_TOOLS = "You have no tools in this channel. If you are asked to look up or change anything, say so."
-VERSION = fingerprint(SYSTEM)[:8]
 WHY = {"type": "string", "description": "For the approvers: why this is needed and the evidence, in a sentence or two"}
 CHARACTERS_PER_TOKEN = 3  # JSON and ids are denser than prose.
 HISTORY = 10
@@ -49,6 +52,38 @@ def describe(tool: Tool) -> Json:
     if tool.example is not None:
         description += f" Example result: {to_json(tool.example).decode()}"
     return {"name": tool.name, "description": description, "parameters": parameters}
+
+
+@dataclass(frozen=True)
+class Brief:
+    """The part of a prompt that every run in a channel shares. It is journalled once, and turns name it by its id."""
+
+    system: str
+    tools: list[Json]
+    context: int
+
+    @classmethod
+    def of(cls, instructions: Sequence[str], tools: Registry, context: int) -> "Brief":
+        system = "\n\n".join(filter(None, [SYSTEM, *instructions, "" if tools else NO_TOOLS]))
+        return cls(system, [describe(tool) for tool in tools.values()], context)
+
+    @cached_property
+    def id(self) -> str:
+        return fingerprint(self.system, self.tools, self.context)[:12]
+
+    @cached_property
+    def version(self) -> str:
+        """Of the wording alone, for comparing behaviour before and after it changes."""
+        return fingerprint(self.system)[:8]
+
+    @cached_property
+    def room(self) -> int:
+        return self.context * CHARACTERS_PER_TOKEN - len(self.system) - _size(self.tools)
+
+
+def digest(messages: list[Json]) -> str:
+    """Kept with each turn, so that a replay can tell whether it has rebuilt the very prompt that was sent."""
+    return sha256(to_json(messages)).hexdigest()[:12]
 
 
 def local_time(at: float, zone: str) -> str:
@@ -110,18 +145,16 @@ class Prompt:
     """One run's messages, kept between turns so that each step is converted once."""
 
     def __init__(self, transcript: Transcript, earlier: list[Json], name: str, zone: str, provider: str) -> None:
-        self._transcript, self._earlier, self._zone, self._provider = transcript, earlier, zone, provider
+        # All that `messages` depends on beside the transcript and the brief. The first turn puts it on record.
+        self.opening: Json | None = {"earlier": earlier, "name": name, "zone": zone, "provider": provider}
+        self._transcript, self._earlier, self._zone, self._provider = transcript, list(earlier), zone, provider
         self._request = _user(f"[{local_time(transcript.request.at, zone)}] {name} asks:\n{transcript.asked}")
         self._steps: list[list[Json]] = []  # A turn and its results stay together, so trimming never parts them.
         self._size = _size(earlier)
         self._trimmed = self._dropped = 0
 
-    def messages(self, instructions: Sequence[str], tools: list[Json], context: int) -> list[Json]:
-        system = {
-            "role": "system",
-            "content": "\n\n".join(filter(None, [SYSTEM, *instructions, "" if tools else NO_TOOLS])),
-        }
-        room = max(4000, context * CHARACTERS_PER_TOKEN - _size([system, self._request, *tools]))
+    def messages(self, brief: Brief) -> list[Json]:
+        system, room = {"role": "system", "content": brief.system}, max(4000, brief.room - _size([self._request]))
         for step in self._transcript.steps[len(self._steps) :]:
             self._steps.append(self._convert(step, room // 2))
             self._size += _size(self._steps[-1])

@@ -16,6 +16,9 @@ COMMANDS = {
     "run": "Run the bot.",
     "tools": "List the tools, or call one without the model.",
     "policy": "Check the policy, or explain its decision on a call.",
+    "runs": "List runs, replay one, or see how tools and models have fared.",
+    "audit": "Verify, export, back up or erase from the journal.",
+    "digest": "Show the digest for any period.",
     "freeze": "Block writes, with or without Slack.",
     "unfreeze": "Lift a freeze.",
 }

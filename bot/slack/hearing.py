@@ -44,22 +44,22 @@ class Hearing:
         self._db, self._control, self._slack = gate.db, control, slack
         self.settings = settings
 
+    def may_concern_us(self, channel: str, message: Json) -> bool:
+        if message.get("bot_id") or message.get("subtype") not in SPOKEN:
+            return False
+        if message.get("user") in (None, self._slack.user, "USLACKBOT"):
+            return False
+        return "thread_ts" in message or runs.is_dm(channel) or f"<@{self._slack.user}" in message.get("text", "")
+
     async def hear(self, channel: str, message: Json) -> None:
         """Store what a message means. Hearing it again, in any of its deliveries, changes nothing."""
-        user, ts = message.get("user"), message["ts"]
-        if (
-            not user
-            or message.get("bot_id")
-            or message.get("subtype") not in SPOKEN
-            or user in (self._slack.user, "USLACKBOT")
-        ):
+        if not self.may_concern_us(channel, message):
             return
+        user, ts = message["user"], message["ts"]
         thread, raw = message.get("thread_ts") or ts, message.get("text", "").encode(errors="replace").decode()
         raw, mentions = re.subn(rf"<@{self._slack.user}(?:\|[^>]*)?>", "", raw)
         text = self._db.redactor.mask(readable(raw).strip())
         addressed = bool(mentions) or runs.is_dm(channel)
-        if not addressed and thread == ts:
-            return
         state = await self._db.read(_state, channel, thread, ts, user)
         if state is None or not (addressed or state in ("asked", "waiting")):
             return

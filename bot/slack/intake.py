@@ -68,6 +68,10 @@ class Intake:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    def wanted(self, event: Json) -> bool:
+        """Whether an event could mean anything. A mention comes as `app_mention` too, but either may be lost."""
+        return event.get("type") != "message" or self.hearing.may_concern_us(event["channel"], event)
+
     async def _event(self, event: Json) -> None:
         if event["type"] in ("app_mention", "message"):
             await self.hear(event["channel"], event)

@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_sdk.errors import SlackApiError
+from slack_sdk.socket_mode.aiohttp import SocketModeClient
+from slack_sdk.socket_mode.request import SocketModeRequest
 
 from approvals.roles import Unreachable
 from bot.slack.api import Slack, SlackError
@@ -31,10 +34,22 @@ async def check_app_token(slack: Slack, token: str) -> None:
             ) from None
 
 
+class Handler(AsyncSocketModeHandler):
+    wanted: Callable[[Json], bool]
+
+    async def handle(self, client: SocketModeClient, req: SocketModeRequest) -> None:  # type: ignore[override]
+        # Most events are chatter and echoes of our own posts, which need not go through Bolt to be ignored.
+        if req.type == "events_api" and not self.wanted(req.payload.get("event", {})):
+            await client.send_socket_mode_response({"envelope_id": req.envelope_id})
+        else:
+            await super().handle(client, req)
+
+
 class Socket:
     def __init__(self, intake: Intake, slack: Slack, token: str, clock: Clock) -> None:
         self._intake, self._slack, self._token, self._clock = intake, slack, token, clock
-        self._handler = AsyncSocketModeHandler(intake.app, token, web_client=slack.client, ping_interval=PING)
+        self._handler = Handler(intake.app, token, web_client=slack.client, ping_interval=PING)
+        self._handler.wanted = intake.wanted
         self._handler.client.message_listeners.append(self._frame)
         self._hello = asyncio.Event()
         self._unbroken_since = float("inf")

@@ -115,7 +115,9 @@ def upgrade() -> None:
         sa.Column("glass", sa.JSON(none_as_null=True), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("plans_created", "plans", ["created"])
     op.create_index("plans_due", "plans", ["due"])
+    op.create_index("plans_glass", "plans", ["id"], sqlite_where=sa.text("glass IS NOT NULL"))
     op.create_index("plans_run", "plans", ["run"])
     op.create_index("plans_state", "plans", ["state"])
     op.create_table(
@@ -143,7 +145,9 @@ def upgrade() -> None:
         sa.Column("cost", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("runs_created", "runs", ["created"])
     op.create_index("runs_message", "runs", ["channel", "message"], unique=True)
+    op.create_index("runs_requester", "runs", ["requester", "created"])
     op.create_index("runs_state", "runs", ["state"])
     op.create_index("runs_thread", "runs", ["channel", "thread", "created"])
     op.bulk_insert(sa.table("head", sa.column("seq"), sa.column("hash", sa.LargeBinary)), [{"seq": 0, "hash": b""}])

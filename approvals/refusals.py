@@ -1,0 +1,19 @@
+"""Kinds of refusal. A refused call's `cause` is journalled, so that reports can tell them apart."""
+
+from memory.settings import Refusal
+
+
+class Forbidden(Refusal):
+    """Policy does not allow it."""
+
+    cause = "policy"
+
+
+class NotYet(Refusal):
+    """A call that can be made again, mended or later. Once it has been, the receipt does not dwell on this one."""
+
+    cause = "order"
+
+
+class Invalid(NotYet):
+    cause = "arguments"

@@ -28,6 +28,7 @@ from bot.slack.socket import Socket
 from bot.worker import Worker
 from memory import journal
 from memory.database import Clock, Database, Tx, Unavailable
+from memory.journal import Entry
 from memory.redaction import Redactor
 from memory.schema import Bookmark
 from memory.settings import Refusal
@@ -70,6 +71,7 @@ class Bot:
     def __init__(self, setup: Setup, parts: Core, reloader: Reloader) -> None:
         self.setup, self.db, self.slack, self.gate = setup, parts.db, parts.slack, parts.gate
         self.grace = 20.0  # Seconds that a write in flight is given at shutdown.
+        self.observers: list[Callable[[Entry], None]] = []  # Told of each entry that is made from now on.
         self._reloader = reloader
         self._stack = AsyncExitStack()
         self._ticking = asyncio.Lock()
@@ -100,7 +102,7 @@ class Bot:
         # Unwound in reverse: stop listening, let writes land, then stop showing.
         stack.push_async_callback(self._save_bookmark)
         self._background(self.outbox.run())
-        self._background(self._follow())
+        self._background(self._follow(head))
         stack.push_async_callback(lambda: self.worker.close(self.grace))
         stack.push_async_callback(self.intake.close)
         stack.push_async_callback(self.socket.close)
@@ -123,7 +125,7 @@ class Bot:
     def _background(self, work: Coroutine[Any, Any, None]) -> None:
         self._stack.push_async_callback(_cancel, asyncio.create_task(work))
 
-    async def _follow(self) -> None:
+    async def _follow(self, replaying_to: int) -> None:
         loop = asyncio.get_running_loop()
         while True:
             changed, entries = self.db.next_change(), []
@@ -132,6 +134,8 @@ class Bot:
                     self.worker.notice(entry)
                     await self.outbox.notice(entry)
                     self._seen = entry.seq
+                    for observe in self.observers if entry.seq > replaying_to else ():
+                        observe(entry)
             if len(entries) < journal.PAGE:
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(loop.time() + POLL):

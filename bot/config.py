@@ -17,6 +17,7 @@ from approvals.policy import Policy
 from approvals.settings import Access, Channel
 from bot.agent.settings import Limits, ModelSettings
 from bot.files import BadFile, Document, Where
+from bot.ops.settings import Operations
 from memory.redaction import Redactor
 from memory.settings import Duration, Many, Misfit, Settings, located
 from tools import registry
@@ -57,6 +58,7 @@ class Config(Access):
     channels: dict[str, ChannelSettings] = {}
     limits: Limits = Limits()
     slack: SlackSettings = SlackSettings()
+    operations: Operations = Operations()
 
     @field_validator("model", mode="before")
     @classmethod

@@ -1,0 +1,1 @@
+"""What the people who operate Foureyes watch: health, metrics, traces and logs."""

@@ -8,7 +8,8 @@ import aiohttp
 import pytest
 from slack_bolt.adapter.socket_mode.async_handler import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
-from slack_sdk.errors import SlackApiError
+from slack_sdk.errors import SlackApiError, SlackRequestError
+from slack_sdk.models.blocks import DataVisualizationBlock
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.webhook.async_client import AsyncWebhookClient
@@ -52,6 +53,20 @@ def field(label, kind="plain_text_input", optional=False, **element):
 
 def modal(*blocks, title="Edit"):
     return {"type": "modal", "callback_id": "edit", "title": plain(title), "submit": plain("Save"), "blocks": [*blocks]}
+
+
+def points(*labels, value=1):
+    return [{"label": label, "value": value} for label in labels]
+
+
+def chart(*series, title="Changes", categories=("Mon", "Tue")):
+    series = [{"name": name, "data": data} for name, data in series or [("Done", points(*categories))]]
+    plot = {"type": "bar", "series": series, "axis_config": {"categories": list(categories)}}
+    return {"type": "data_visualization", "title": title, "chart": plot}
+
+
+def pie(value):
+    return chart() | {"chart": {"type": "pie", "segments": points("Done", value=value)}}
 
 
 TABLE = {"type": "table", "rows": [[{"type": "raw_text", "text": "a"}, rich({"type": "text", "text": "b"})]]}
@@ -278,6 +293,16 @@ async def test_an_update_with_only_text_removes_the_blocks_and_is_limited(slack,
         ([rich({"type": "date", "timestamp": 1.5, "format": "{time}"})], "must be an integer"),
         ([TABLE, TABLE], "only one table"),
         ([field("Amount", "number_input", is_decimal_allowed=True)], "unsupported type: number_input"),
+        ([chart()] * 3, "at most 2 charts"),
+        ([chart(title="x" * 51)], "at most 50"),
+        ([chart(title=plain("Changes"))], "must be a string"),
+        ([chart(categories=["x" * 21])], "at most 20 characters"),
+        ([chart(categories=[str(day) for day in range(21)])], "at most 20 items"),
+        ([chart(categories=["Mon", "Mon"])], "label 'Mon' already exists"),
+        ([chart(("Done", points("Mon")))], "one point for each category"),
+        ([chart(("Done", points("Mon", "Tue", value="1")))], "must be a number"),
+        ([chart(*[("Done", points("Mon", "Tue"))] * 2)], "name 'Done' already exists"),
+        ([pie(0)], "greater than 0"),
         ([section("x" * 2601)] * 5, "13005 characters"),
     ],
 )
@@ -285,6 +310,66 @@ async def test_bad_blocks_are_refused_with_the_reason(slack, post, blocks, reaso
     assert await error_of(post(*blocks)) in ("invalid_blocks", "msg_blocks_too_long")
     assert reason in slack.refusals[0].reason
     assert slack.messages("COPS") == []
+
+
+async def test_a_chart_is_taken_only_in_a_message_and_where_the_workspace_has_charts(slack, api, post):
+    built = DataVisualizationBlock(title="Built", chart=chart()["chart"])
+    assert (await post(built, pie(0.5))).plain == "Built\nChanges"
+    slack.charts = False
+    assert await error_of(post(chart())) == "invalid_blocks"
+    assert (len(slack.messages("COPS")), len(slack.errors), slack.refusals) == (1, 1, [])
+    slack.charts = True
+    home = {"type": "home", "blocks": [chart()]}
+    assert await error_of(api.views_publish(user_id="UANN", view=home)) == "invalid_arguments"
+
+
+# Files
+
+
+async def test_an_upload_becomes_a_message_of_the_bot_with_the_file(slack, api, post):
+    root = await post()
+    shared = {"channel": "COPS", "thread_ts": root.ts, "initial_comment": "For <@UANN>"}
+    await api.files_upload_v2(filename="week.csv", title="Week", content="é,b", **shared)
+    [message] = slack.replies(root)
+    [file] = message.files
+    assert (message.user, message.plain, slack.pings) == (slack.bot_user, "For @ann", ["UANN"])
+    assert (file.name, file.title, file.content) == ("week.csv", "Week", "é,b".encode())
+    read = (await api.conversations_replies(channel="COPS", ts=root.ts, include_all_metadata=True))["messages"][1]
+    assert read["files"] == [{"id": file.id, "name": "week.csv", "title": "Week"}] and "metadata" not in read
+
+
+async def test_a_file_is_completed_once_and_only_after_its_bytes(slack, api):
+    private = (await api.files_upload_v2(filename="a.csv", content="a"))["file"]["id"]
+    empty = (await api.files_getUploadURLExternal(filename="b.csv", length=2))["file_id"]
+    for id in (private, empty):
+        assert (
+            await error_of(api.files_completeUploadExternal(files=[{"id": id}], channel_id="COPS")) == "file_not_found"
+        )
+    assert slack.messages("COPS") == []
+
+
+async def test_an_upload_needs_its_scope_and_the_length_that_it_gave(slack, api):
+    url = (await api.files_getUploadURLExternal(filename="a.csv", length=1))["upload_url"]
+    async with aiohttp.request("POST", url, data="é") as response:
+        assert response.status == 400
+    assert await error_of(api.files_getUploadURLExternal(filename="a.csv", length=0)) == "missing_argument"
+    slack.scopes.remove("files:write")
+    assert await error_of(api.files_upload_v2(filename="a.csv", content="a")) == "missing_scope"
+
+
+@pytest.mark.parametrize(
+    ("step", "how", "error", "posts"),
+    [
+        ("files.getUploadURLExternal", 429, SlackApiError, 0),
+        ("upload_url", 500, SlackRequestError, 0),
+        ("files.completeUploadExternal", "drop_after", aiohttp.ClientConnectionError, 1),
+    ],
+)
+async def test_each_step_of_an_upload_can_fail(slack, api, step, how, error, posts):
+    slack.fail(step, how)
+    with pytest.raises(error):
+        await api.files_upload_v2(filename="a.csv", content="a", channel="COPS")
+    assert (len(slack.messages("COPS")), slack.refusals) == (posts, [])
 
 
 # What readers and Slack make of a message

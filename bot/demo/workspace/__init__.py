@@ -1,7 +1,7 @@
 """A stand-in Slack workspace that speaks the real wire protocol. The demo and the tests both run against it."""
 
-from bot.demo.workspace.model import Channel, Group, Message, User, View
+from bot.demo.workspace.model import Channel, File, Group, Message, User, View
 from bot.demo.workspace.server import Workspace
 from bot.demo.workspace.sockets import Unacked
 
-__all__ = ["Channel", "Group", "Message", "Unacked", "User", "View", "Workspace"]
+__all__ = ["Channel", "File", "Group", "Message", "Unacked", "User", "View", "Workspace"]

@@ -3,11 +3,10 @@
 import json
 import re
 import secrets
-from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 from bot.demo.workspace import reading
+from bot.demo.workspace.charts import CHART
 from bot.demo.workspace.errors import Malformed
 from bot.demo.workspace.mrkdwn import BROADCASTS, Json
 from bot.demo.workspace.shapes import (
@@ -16,6 +15,7 @@ from bot.demo.workspace.shapes import (
     among,
     array,
     boolean,
+    distinct,
     integer,
     nullable,
     record,
@@ -25,6 +25,7 @@ from bot.demo.workspace.shapes import (
 )
 
 MESSAGE_CHARACTERS = 13_000
+MESSAGE_CHARTS = 2
 TABLE_CHARACTERS = 10_000
 VIEW_BYTES = 250_000
 
@@ -156,12 +157,13 @@ def _input(**elements: Shape) -> Shape:
     )
 
 
-_PAGE_BLOCK = typed(table=_TABLE, input=_input(), **_ANYWHERE)
+_HOME_BLOCK = typed(table=_TABLE, input=_input(), **_ANYWHERE)
 _MODAL_BLOCK = typed(input=_input(number_input=_NUMBER_INPUT), **_ANYWHERE)
-_MESSAGE = array(_PAGE_BLOCK, 50, least=0)
+_CHART = record({"title": string(50), "chart": CHART}, block_id=_ID)
+_MESSAGE = array(typed(table=_TABLE, input=_input(), data_visualization=_CHART, **_ANYWHERE), 50, least=0)
 _VIEW = {"private_metadata": string(3000, least=0), "callback_id": string(255, least=0), "external_id": _ID}
 _VIEWS = {
-    "home": typed(home=record({"blocks": array(_PAGE_BLOCK, 100, least=0)}, **_VIEW)),
+    "home": typed(home=record({"blocks": array(_HOME_BLOCK, 100, least=0)}, **_VIEW)),
     "modal": typed(
         modal=record(
             {"title": _plain(24), "blocks": array(_MODAL_BLOCK, 100, least=0)},
@@ -215,7 +217,8 @@ def with_ids(blocks: list[Json]) -> list[Json]:
 
 def _check_together(blocks: list[Json], path: str) -> None:
     """The rules that span several values."""
-    _distinct(blocks, "block_id", path)
+    distinct(blocks, "block_id", path)
+    require(len(reading.charts(blocks)) <= MESSAGE_CHARTS, path, f"at most {MESSAGE_CHARTS} charts are allowed")
     tables = [block for block in blocks if block["type"] == "table"]
     require(len(tables) <= 1, path, "only one table is allowed")
     require(reading.length(tables) <= TABLE_CHARACTERS, path, f"a table holds at most {TABLE_CHARACTERS} characters")
@@ -224,14 +227,14 @@ def _check_together(blocks: list[Json], path: str) -> None:
         if block["type"] == "section":
             require("text" in block or "fields" in block, here, "must have text or fields")
         elements = block["elements"] if block["type"] == "actions" else [block.get("element", block.get("accessory"))]
-        _distinct(filter(None, elements), "action_id", here)
+        distinct(filter(None, elements), "action_id", here)
         for element in filter(None, elements):
             _check_element(element, here)
 
 
 def _check_element(element: Json, path: str) -> None:
     options = element.get("options", [])
-    _distinct(options, "value", path)
+    distinct(options, "value", path)
     for chosen in filter(None, element.get("initial_options", [element.get("initial_option")])):
         require(chosen in options, path, "an initial option must be one of the options")
     if element["type"] == "number_input":
@@ -241,8 +244,3 @@ def _check_element(element: Json, path: str) -> None:
 
 def is_number(text: str, element: Json) -> bool:
     return bool(re.fullmatch(r"-?\d*\.?\d+" if element["is_decimal_allowed"] else r"-?\d+", text))
-
-
-def _distinct(items: Iterable[Json], key: str, path: str) -> None:
-    for value, count in Counter(item[key] for item in items if key in item).items():
-        require(count == 1, path, f"{key} {value!r} already exists")

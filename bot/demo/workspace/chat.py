@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bot.demo.workspace import blockkit, wire
+from bot.demo.workspace import blockkit, reading, wire
 from bot.demo.workspace.directory import joined_channel, visible_channel
 from bot.demo.workspace.errors import Malformed, SlackError
 from bot.demo.workspace.model import BOT_USER, Message
@@ -81,7 +81,7 @@ def answer(state: State, user: str, channel: str, args: Json) -> None:
 
 
 def _post(state: State, channel: str, args: Json, visible_to: str | None = None) -> Message:
-    content = _content(args)
+    content = _content(state, args)
     public = visible_to is None
     unfurls = args.get("unfurl_links", True) or args.get("unfurl_media", True)
     state.expose(_exposed(args), notifies=public, unfurls=public and unfurls)
@@ -89,16 +89,18 @@ def _post(state: State, channel: str, args: Json, visible_to: str | None = None)
 
 
 def _replace(state: State, message: Message, args: Json) -> None:
-    content = _content(args)
+    content = _content(state, args)
     public = message.visible_to is None
     state.expose(_exposed(args), notifies=public, unfurls=public)  # an update has no way to turn unfurling off
     state.revise(message, **content)
 
 
-def _content(args: Json) -> Json:
+def _content(state: State, args: Json) -> Json:
     if not (args.get("text") or args.get("blocks") or args.get("attachments")):
         raise Malformed("no_text", "a message needs text, blocks or attachments")
     content: Json = {"blocks": blockkit.message_blocks(args.get("blocks", []))}
+    if reading.charts(content["blocks"]) and not state.charts:
+        raise SlackError("invalid_blocks", "unsupported type: data_visualization")
     if "text" in args:
         content["text"] = args["text"][:POST_CHARACTERS]
     if "attachments" in args:

@@ -33,6 +33,8 @@ METHODS = {
     "conversations.open": Method("users", "return_im", "im:write"),
     "conversations.history": Method("channel", _WINDOW, _HISTORY),
     "conversations.replies": Method("channel ts", _WINDOW, _HISTORY, takes_json=False),
+    "files.getUploadURLExternal": Method("filename length", "alt_txt snippet_type", "files:write", takes_json=False),
+    "files.completeUploadExternal": Method("files", "channel_id thread_ts initial_comment", "files:write"),
     "users.info": Method("user", "include_locale", "users:read", takes_json=False),
     "users.lookupByEmail": Method("email", "", "users:read.email", takes_json=False),
     "usergroups.users.list": Method("usergroup", "include_disabled", "usergroups:read", takes_json=False),
@@ -46,7 +48,7 @@ RESPONSE = Method(
 )
 ALL_SCOPES = frozenset({"app_mentions:read", "commands"}.union(*(method.scopes.split() for method in METHODS.values())))
 
-_STRUCTURES = {"blocks": list, "attachments": list, "metadata": dict, "view": dict}
+_STRUCTURES = {"blocks": list, "attachments": list, "files": list, "metadata": dict, "view": dict}
 _FLAGS = ("include_", "inclusive", "unfurl_", "link_names", "mrkdwn", "return_im", "replace_", "delete_")
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
 
@@ -64,7 +66,7 @@ def decode(method: Method, given: Json) -> Json:
 
 def _typed(name: str, value: object) -> object:
     try:
-        if name == "limit":
+        if name in ("limit", "length"):
             return int(str(value))
         if name.startswith(_FLAGS):
             return _TRUTH[str(value).lower()]

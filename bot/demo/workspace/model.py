@@ -61,6 +61,27 @@ class Channel:
         return "im" if self.partner else "group" if self.private else "channel"
 
 
+@dataclass
+class Upload:
+    """A file that has been announced and not yet completed."""
+
+    id: str
+    ticket: str  # its URL needs no other token
+    name: str
+    length: int
+    description: str
+    content: bytes | None = None
+
+
+@dataclass(frozen=True)
+class File:
+    id: str
+    name: str
+    title: str
+    content: bytes = field(repr=False)
+    description: str = ""
+
+
 @dataclass(eq=False)
 class Message:
     channel: str
@@ -71,6 +92,7 @@ class Message:
     thread_ts: str | None = None  # None for the root of a thread too
     blocks: list[Json] = field(default_factory=list, repr=False)
     attachments: list[Json] = field(default_factory=list, repr=False)
+    files: list[File] = field(default_factory=list)
     metadata: Json | None = field(default=None, repr=False)
     visible_to: str | None = None
     versions: int = 1

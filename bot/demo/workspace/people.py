@@ -19,7 +19,6 @@ _ECHOED_KEYS = {"type", "action_id", "text", "value", "style", "url"}
 class People(State):
     def __init__(self, clock: Callable[[], float], scopes: set[str]) -> None:
         super().__init__(clock, scopes)
-        self.origin = ""  # known once the server listens
         self.sockets = Sockets(self.changed)
         self.responders: dict[str, chat.Responder] = {}
         self._events: dict[str, list[Json]] = {}  # by the message's ts, for retries

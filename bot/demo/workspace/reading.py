@@ -47,6 +47,8 @@ def plain(node: Json | list[Json], names: Names) -> str:
             return plain(mrkdwn.parse(node["text"]), names)
         case "section" | "header":
             return join("\n", [node.get("text"), *node.get("fields", [])])
+        case "data_visualization":
+            return str(node["title"])
         case "context":
             return join(" ", node["elements"])
         case "input":
@@ -82,6 +84,10 @@ def controls(blocks: list[Json]) -> Iterator[Control]:
             elif element.get("type") in ("overflow", "static_select"):
                 for option in element["options"]:
                     yield Control(option["text"]["text"], block["block_id"], element, option)
+
+
+def charts(blocks: list[Json]) -> list[Json]:
+    return [block for block in blocks if block["type"] == "data_visualization"]
 
 
 def pings(content: Any, groups: Mapping[str, str]) -> list[str]:

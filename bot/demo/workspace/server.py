@@ -9,14 +9,14 @@ from typing import Self
 
 from aiohttp import web
 
-from bot.demo.workspace import chat, directory, methods, views, wire
+from bot.demo.workspace import chat, directory, methods, uploads, views, wire
 from bot.demo.workspace.errors import Malformed, SlackError
 from bot.demo.workspace.faults import Fault, Faults
 from bot.demo.workspace.mrkdwn import Json
 from bot.demo.workspace.people import People
 from bot.demo.workspace.state import Call
 
-_HANDLERS = chat.HANDLERS | directory.HANDLERS | views.HANDLERS
+_HANDLERS = chat.HANDLERS | directory.HANDLERS | uploads.HANDLERS | views.HANDLERS
 _CONNECT = "apps.connections.open"
 
 
@@ -31,6 +31,7 @@ class Workspace(People):
         app.router.add_get("/api/{method}", self._serve_method)
         app.router.add_post("/api/{method}", self._serve_method)
         app.router.add_post("/respond/{id}", self._serve_response)
+        app.router.add_post("/upload/{id}/{ticket}", self._serve_upload)
         app.router.add_get("/link", self.sockets.serve)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
 
@@ -71,11 +72,11 @@ class Workspace(People):
         return self.sockets.unacked
 
     def fail(self, method: str, how: int | str, times: int | None = 1, *, retry_after: int = 0) -> None:
-        """Spoils the next calls of `method`, which may also be "response_url" or "*".
+        """Spoils the next calls of `method`, which may also be "response_url", "upload_url" or "*".
 
         `how` is an HTTP status, an error code, "drop", "drop_after" (the call takes effect) or "hang" (until `heal`).
         """
-        if method not in (*methods.METHODS, "response_url", "*"):
+        if method not in (*methods.METHODS, "response_url", "upload_url", "*"):
             raise LookupError(f"No method {method!r}")
         self._faults.add(Fault(method, how, times, retry_after))
 
@@ -127,6 +128,22 @@ class Workspace(People):
             return web.Response(text="ok")
 
         return await self._record(Call("response_url", given), request, act)
+
+    async def _serve_upload(self, request: web.Request) -> web.Response:
+        upload = self.uploads.get(request.match_info["id"])
+        if not upload or upload.ticket != request.match_info["ticket"]:
+            raise web.HTTPNotFound
+        content = await request.read()
+
+        def act() -> web.Response:
+            try:
+                uploads.receive(upload, content)
+            except SlackError as error:
+                self.refuse("upload_url", error)
+                return web.Response(status=400, text=error.error)
+            return web.Response(text=f"OK - {len(content)}")
+
+        return await self._record(Call("upload_url", {"file_id": upload.id}), request, act)
 
     async def _record(self, call: Call, request: web.Request, act: Callable[[], web.Response]) -> web.Response:
         self.calls.append(call)

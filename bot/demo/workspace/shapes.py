@@ -1,6 +1,8 @@
 """A small language for the shape of JSON. Like Slack's, its complaints point at the offending value."""
 
-from collections.abc import Callable
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
 Shape = Callable[[Any, str], None]
@@ -13,6 +15,11 @@ class Misshapen(Exception):
 def require(condition: object, path: str, complaint: str) -> None:
     if not condition:
         raise Misshapen(f"{complaint} [json-pointer:{path}]")
+
+
+def distinct(items: Iterable[dict[str, Any]], key: str, path: str) -> None:
+    for value, count in Counter(item[key] for item in items if key in item).items():
+        require(count == 1, path, f"{key} {value!r} already exists")
 
 
 def string(most: int | None = None, least: int = 1) -> Shape:
@@ -28,6 +35,10 @@ def integer(least: int, most: int) -> Shape:
     return lambda value, path: require(
         type(value) is int and least <= value <= most, path, f"must be an integer from {least} to {most}"
     )
+
+
+def number(value: Any, path: str) -> None:
+    require(type(value) in (int, float) and math.isfinite(value), path, "must be a number")
 
 
 def boolean(value: Any, path: str) -> None:

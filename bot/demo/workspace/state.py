@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from bot.demo.workspace import reading
 from bot.demo.workspace.errors import Malformed, SlackError
-from bot.demo.workspace.model import BOT_USER, TEAM, URL, Channel, Group, Message, User, View
+from bot.demo.workspace.model import BOT_USER, TEAM, URL, Channel, Group, Message, Upload, User, View
 from bot.demo.workspace.mrkdwn import Json
 
 T = TypeVar("T")
@@ -38,6 +38,8 @@ class State:
     def __init__(self, clock: Callable[[], float], scopes: set[str]) -> None:
         self.clock = clock
         self.scopes = scopes
+        self.origin = ""  # known once the server listens
+        self.charts = True  # false in a workspace that lacks the data_visualization block
         self.users = {BOT_USER: User(BOT_USER, "Foureyes", bot=True)}
         self.groups: dict[str, Group] = {}
         self.channels: dict[str, Channel] = {}
@@ -48,6 +50,7 @@ class State:
         self.whispers: dict[str, list[Message]] = defaultdict(list)
         self.stacks: dict[str, list[View]] = defaultdict(list)
         self.homes: dict[str, View] = {}
+        self.uploads: dict[str, Upload] = {}
         self.triggers: dict[str, Trigger | None] = {}  # None once exchanged
 
         self.calls: list[Call] = []

@@ -56,6 +56,7 @@ def message(state: State, message: Message, *, metadata: bool = True) -> Json:
         "bot_id": author.bot and f"B{author.id[1:]}",
         "blocks": message.blocks or typed,
         "attachments": message.attachments,
+        "files": [{"id": file.id, "name": file.name, "title": file.title} for file in message.files],
         "metadata": metadata and message.metadata,
         "thread_ts": message.thread_ts,
         "edited": message.edited and {"user": author.id, "ts": message.edited},

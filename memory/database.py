@@ -160,12 +160,14 @@ class Database:
         self._committer: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
         self._committed = 0.0
+        self.lingering = False  # Whether the write-ahead log may hold words that have been erased.
         try:
             if not self.path.exists():
                 self.path.touch(0o600)
             self._connection = self._connect()
             self._connection.execute("PRAGMA journal_mode=WAL")
             self._connection.execute("PRAGMA synchronous=FULL")
+            self._connection.execute("PRAGMA secure_delete=ON")  # What is erased must not linger in free pages.
             migrations.upgrade(url)
             self._connection.execute("PRAGMA busy_timeout=0")  # Waiting here would stop the event loop.
         except (OSError, sqlite3.Error, sa.exc.DBAPIError) as error:
@@ -176,7 +178,7 @@ class Database:
 
     def _connect(self) -> sqlite3.Connection:
         # Transactions are begun by hand, as the driver would take the lock too late.
-        return sqlite3.connect(self.path, isolation_level=None, cached_statements=512)
+        return sqlite3.connect(self.path, isolation_level=None, cached_statements=512, check_same_thread=False)
 
     async def close(self) -> None:
         if self._committer:
@@ -193,12 +195,37 @@ class Database:
 
     async def study(self, view: Callable[..., T], *args: Any) -> T:
         """Like `read`, for a view that takes long. It gets a thread and a connection of its own."""
+        return await self._apart(lambda connection: self._read(connection, view, args))
 
-        def apart() -> T:
-            with closing(self._connect()) as connection:
-                return self._read(connection, view, args)
+    async def purge(self, rebuild: bool = False) -> None:
+        """Empty the write-ahead log, unless a long read holds it: then `lingering` stays set.
 
-        return await asyncio.to_thread(apart)
+        `rebuild` first writes the whole file afresh, and no change can commit meanwhile.
+        """
+
+        def empty(connection: sqlite3.Connection) -> bool:
+            if rebuild:
+                connection.execute("VACUUM")
+            connection.execute("PRAGMA busy_timeout=200")  # Writers wait for as long as this does.
+            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+        self.lingering = True
+        with suppress(sqlite3.OperationalError):
+            self.lingering = not await self._apart(empty)
+
+    async def _apart(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        connection = self._connect()
+
+        def once() -> T:
+            with closing(connection):
+                return work(connection)
+
+        try:
+            return await asyncio.to_thread(once)
+        except asyncio.CancelledError:  # A thread cannot be cancelled, but its query can.
+            with suppress(sqlite3.ProgrammingError):
+                connection.interrupt()
+            raise
 
     def _read(self, connection: sqlite3.Connection, view: Callable[..., T], args: tuple[Any, ...]) -> T:
         try:
@@ -206,6 +233,10 @@ class Database:
             return view(Reader(connection, self.clock()), *args)
         except sqlite3.OperationalError as error:
             raise _unavailable(error) from error
+        except sqlite3.DatabaseError as error:
+            if type(error) is not sqlite3.DatabaseError:  # Its subclasses are faults of ours.
+                raise
+            raise Unavailable(f"The database {self.path} is damaged ({error}). Restore a backup.") from error
         finally:
             connection.rollback()
 

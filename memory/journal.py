@@ -44,6 +44,7 @@ def fingerprint(*values: Any) -> str:
 
 
 PAGE = 1000
+CHECKED = 12  # Bytes of the hash in a checkpoint.
 _COLUMNS = [journal.c[name] for name in ("seq", "at", "kind", "run", "subject", "actor", "facts")]
 BARE = sa.select(*_COLUMNS, sa.null()).order_by(journal.c.seq)
 WHOLE = (
@@ -58,7 +59,7 @@ _LAST = (
     .order_by(journal.c.at.desc(), journal.c.seq.desc())
     .limit(1)
 )
-_HEAD = sa.select(head.c.seq)
+_HEAD = sa.select(head)
 
 
 def entries(db: "Reader", query: sa.Executable, **params: Any) -> list[Entry]:
@@ -88,3 +89,9 @@ def last(db: "Reader", kind: str, subject: str = "") -> Entry | None:
 
 def position(db: "Reader") -> int:
     return int(db.rows(_HEAD)[0][0])
+
+
+def checkpoint(db: "Reader") -> str:
+    """The head as one word. Whoever keeps it elsewhere can later prove that nothing up to it was cut off or rewritten."""
+    seq, hash = db.rows(_HEAD)[0]
+    return f"{seq}-{hash[:CHECKED].hex()}"

@@ -1,6 +1,7 @@
 """The demo's page in a real browser, with the test playing the bot."""
 
 import re
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -13,7 +14,21 @@ from slack_sdk.web.async_client import AsyncWebClient
 from bot.demo.page import Page, Persona
 from bot.demo.workspace import Workspace
 from tests.browser import opened, pane, press
-from tests.test_workspace import TABLE, Listener, actions, button, field, modal, option, plain, rich, section
+from tests.test_workspace import (
+    TABLE,
+    Listener,
+    actions,
+    button,
+    chart,
+    field,
+    modal,
+    option,
+    pie,
+    plain,
+    points,
+    rich,
+    section,
+)
 
 NOON_UTC = 1_800_014_400
 PHONE = {"width": 390, "height": 800}
@@ -77,7 +92,7 @@ async def test_only_the_link_opens_the_page_and_only_from_its_own_origin(demo):
             async with http.request("POST" if json else "GET", url, json=json, headers=headers) as response:
                 return response.status
 
-        for path in ("/", "/wrong/", "/wrong/main.js", "/wrong/live", "/é/"):
+        for path in ("/", "/wrong/", "/wrong/main.js", "/wrong/live", "/wrong/files/F1", "/é/"):
             assert await status(origin + path) == 403
         assert await status(demo.url, Host="rebound.test") == 403
         assert await status(demo.url + "live", Origin="http://other.test") == 403
@@ -141,12 +156,58 @@ async def test_blocks_are_drawn_and_their_text_never_becomes_markup(demo, tab):
     await expect(message).to_contain_text(markup)
 
 
+async def test_a_chart_is_drawn_to_scale_with_a_legend_and_its_figures_in_words(demo, tab):
+    await tab.set_viewport_size(PHONE)
+    done, failed = points("Tue", value=6) + points("Mon", value=3), points("Mon", "Tue", value=0)
+    await demo.post(chart(("Done", done), ("<b>Failed", failed)), pie(2))
+    bars = tab.get_by_role("img", name="Changes, bar chart. Done: Tue 6, Mon 3. <b>Failed: Mon 0, Tue 0")
+    await expect(bars).to_be_visible()
+    monday, tuesday, *none = await bars.locator("rect").evaluate_all("all => all.map(bar => bar.height.baseVal.value)")
+    assert tuesday == 2 * monday > 0 and none == [0, 0]
+    assert (await bars.bounding_box())["width"] < PHONE["width"]
+    await expect(tab.get_by_role("list", name="Legend").get_by_role("listitem")).to_have_text(
+        ["Done", "<b>Failed", "Done (2)"]
+    )
+
+
+async def test_an_image_is_shown_and_any_other_file_is_downloaded(demo, tab):
+    await demo.api.files_upload_v2(channel="COPS", filename="a.PNG", content=await tab.screenshot(), alt_txt="Bars")
+    await demo.api.files_upload_v2(channel="COPS", filename="wéek 1.svg", title="The week", content="<svg/>")
+    await expect(tab.get_by_role("img", name="Bars")).to_have_js_property("naturalWidth", tab.viewport_size["width"])
+    async with tab.expect_download() as started:
+        await tab.get_by_role("link", name="The week").click()
+    download = await started.value
+    assert (download.suggested_filename, Path(await download.path()).read_text()) == ("wéek 1.svg", "<svg/>")
+    async with aiohttp.request("GET", download.url) as response:
+        assert response.content_type == "application/octet-stream"
+
+
+async def test_home_is_each_persons_own_follows_updates_and_has_working_buttons_and_links(demo, tab):
+    await tab.set_viewport_size(PHONE)
+    card, home = await demo.post(text="the waiting card"), pane(tab, "Home")
+    event = (await demo.heard(press(tab, "Home")))["event"]
+    assert (event["type"], event["user"]) == ("app_home_opened", "UANN")
+    await demo.api.views_publish(user_id="UANN", view={"type": "home", "blocks": [section("For Ann")]})
+    await expect(home).to_contain_text("For Ann")
+    assert (await demo.heard(tab.get_by_role("radio", name="Bob").check()))["event"]["user"] == "UBOB"
+    await expect(home).not_to_contain_text("For Ann")
+    for words in ("Nothing", "One card"):
+        blocks = [section(f"<{demo.slack.permalink(card)}|{words}>"), actions(button("Refresh"))]
+        await demo.api.views_publish(user_id="UBOB", view={"type": "home", "blocks": blocks})
+        await expect(home.get_by_role("link")).to_have_text(words)
+    click = await demo.heard(press(home, "Refresh"))
+    assert (click["user"]["id"], click["view"]["type"]) == ("UBOB", "home")
+    await home.get_by_role("link").click()
+    await expect(pane(tab, "Thread")).to_contain_text("the waiting card")
+    await expect(home).to_be_hidden()
+
+
 async def test_each_person_sees_only_their_own_conversations_and_private_answers(demo, tab):
     await demo.api.chat_postEphemeral(channel="COPS", user="UBOB", text="For Bob")
     await demo.post(channel="CAUDIT", text="Weekly digest")
     await demo.post(text="For all")
     await expect(tab.get_by_role("article")).to_have_text([re.compile("For all")])
-    await expect(tab.get_by_role("navigation").get_by_role("button")).to_have_text(["#ops", "Foureyes"])
+    await expect(tab.get_by_role("navigation").get_by_role("button")).to_have_text(["⌂Home", "#ops", "Foureyes"])
     await tab.get_by_role("radio", name="Bob").check()
     await expect(tab.get_by_role("article").first).to_contain_text(re.compile("Only visible to you.*For Bob"))
     await press(tab, "#audit, 1 unread")

@@ -67,8 +67,23 @@ class Press(Act):
     option: Json | None = None
 
     async def perform(self, workspace: Workspace) -> Json:
-        surface = self.top_view(workspace, self.view) if self.view else self.message(workspace, self.channel, self.ts)
-        await workspace.press(self.user, surface, Control("", self.block_id, self.element, self.option))
+        await workspace.press(
+            self.user, self._surface(workspace), Control("", self.block_id, self.element, self.option)
+        )
+        return {}
+
+    def _surface(self, workspace: Workspace) -> Message | View:
+        if not self.view:
+            return self.message(workspace, self.channel, self.ts)
+        home = workspace.home(self.user)
+        return home if home and home.id == self.view else self.top_view(workspace, self.view)
+
+
+class OpenHome(Act):
+    act: Literal["open_home"]
+
+    async def perform(self, workspace: Workspace) -> Json:
+        await workspace.open_home(self.user)
         return {}
 
 
@@ -113,7 +128,7 @@ class Pull(Act):
         return {"said": await levers[self.lever]()}
 
 
-AnyAct = Say | Press | Shortcut | Submit | Close | Pull
+AnyAct = Say | Press | OpenHome | Shortcut | Submit | Close | Pull
 ACTS: TypeAdapter[AnyAct] = TypeAdapter(Annotated[AnyAct, Field(discriminator="act")])
 
 

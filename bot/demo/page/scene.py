@@ -1,10 +1,14 @@
 """What the browser is told. It gets everyone's view at once, so that switching person needs no round trip."""
 
 from itertools import chain
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from bot.demo.workspace import Message, Workspace, mrkdwn
+from bot.demo.workspace import File, Message, View, Workspace, mrkdwn
 from bot.demo.workspace.mrkdwn import Json
+
+# Not SVG, which can hold a script.
+_IMAGES = {".png": "image/png", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".gif": "image/gif"}
 
 
 class Persona(NamedTuple):
@@ -27,11 +31,22 @@ def scene(workspace: Workspace, people: list[Persona]) -> Json:
             {"id": c.id, "kind": c.kind, "shared": c.shared, "members": sorted(c.members)} for c in channels.values()
         ],
         "messages": [_message(m) for m in sorted(messages, key=lambda m: m.ts) if m.channel in channels],
-        "modals": {
-            id: [{**_parsed(view.definition), "id": view.id, "hash": view.hash} for view in workspace.stacks[id]]
-            for id in ids
-        },
+        "modals": {id: [_view(view) for view in workspace.stacks[id]] for id in ids},
+        "homes": {id: _view(home) for id in ids if (home := workspace.home(id))},
     }
+
+
+def image_type(file: File) -> str | None:
+    return _IMAGES.get(PurePosixPath(file.name).suffix.lower())
+
+
+def _view(view: View) -> Json:
+    return {**_parsed(view.definition), "id": view.id, "hash": view.hash}
+
+
+def _file(file: File) -> Json:
+    words = {"name": file.name, "title": file.title, "description": file.description}
+    return {"id": file.id, "image": bool(image_type(file)), **words}
 
 
 def _message(message: Message) -> Json:
@@ -43,6 +58,7 @@ def _message(message: Message) -> Json:
         "only": message.visible_to,
         "version": message.versions,
         "blocks": _parsed(message.shown),
+        "files": [_file(file) for file in message.files],
     }
 
 

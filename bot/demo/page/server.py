@@ -6,13 +6,14 @@ import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
 from bot.demo.page.acts import ACTS, Impossible, Lever, Pull
-from bot.demo.page.scene import Persona, scene
+from bot.demo.page.scene import Persona, image_type, scene
 from bot.demo.workspace import Unacked, Workspace
 from bot.demo.workspace.errors import SlackError
 
@@ -67,6 +68,7 @@ class Page:
         app = web.Application(middlewares=[self._guard])
         app.router.add_get("/{token}/live", self._live)
         app.router.add_post("/{token}/act", self._act)
+        app.router.add_get("/{token}/files/{id}", self._shared)
         app.router.add_get("/{token}/{file:[^/]*}", self._file)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
 
@@ -97,6 +99,14 @@ class Page:
         if not path:
             raise web.HTTPNotFound
         return web.Response(body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8", headers=_HEADERS)
+
+    async def _shared(self, request: web.Request) -> web.Response:
+        shared = (file for message in self._workspace.posted.values() for file in message.files)
+        if not (file := next((file for file in shared if file.id == request.match_info["id"]), None)):
+            raise web.HTTPNotFound
+        headers = _HEADERS | {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}"}
+        kind = image_type(file) or "application/octet-stream"
+        return web.Response(body=file.content, content_type=kind, headers=headers)
 
     async def _act(self, request: web.Request) -> web.Response:
         try:

@@ -1,5 +1,6 @@
 // Block Kit's layout blocks and controls. `surface` says where a click happened: `{channel, ts}` or `{view}`.
 
+import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { field } from "./fields.js";
 import { confirm, menu } from "./overlays.js";
@@ -10,6 +11,7 @@ const BLOCKS = {
   rich_text: text,
   input: field,
   image,
+  data_visualization: chart,
   header: (block) => h("h3", {}, plain(block.text)),
   divider: () => h("hr"),
   context: ({ elements }) =>

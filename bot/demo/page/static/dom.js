@@ -3,9 +3,12 @@
 export const $ = (selector, root = document) => root.querySelector(selector);
 
 /** `h("p.a.b", {title, onclick}, ...children)`. False and missing attributes and children are left out. */
-export function h(selector, attributes = {}, ...children) {
+export const h = (...parts) => build("http://www.w3.org/1999/xhtml", ...parts);
+export const svg = (...parts) => build("http://www.w3.org/2000/svg", ...parts);
+
+function build(namespace, selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag);
+  const element = document.createElementNS(namespace, tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);

@@ -1,10 +1,12 @@
 // What surrounds the messages: the switch between people, the model's label, conversations and levers.
 
 import { $, h, reconcile, setText } from "./dom.js";
+import { openHome } from "./home.js";
 import { avatar } from "./message.js";
 import { toast } from "./overlays.js";
 import { act, messagesIn, myChannels, name, store, title, update } from "./store.js";
 
+const HOME = { id: "home" };
 const lastRead = new Map(); // by person and channel
 
 export function renderFrame() {
@@ -16,18 +18,20 @@ export function renderFrame() {
   const trouble = scene.connected ? "" : "Foureyes is not connected to the workspace.";
   setText($("#offline"), store.online ? trouble : "The demo has stopped. Start it again and open its new link.");
 
-  lastRead.set(`${store.user}/${store.channel}`, messagesIn(store.channel).at(-1)?.ts);
+  if (!store.atHome) lastRead.set(`${store.user}/${store.channel}`, messagesIn(store.channel).at(-1)?.ts);
   const entries = myChannels().map((channel) => ({ ...channel, unread: unread(channel.id) }));
   const rows = [
+    HOME,
     "Channels",
     ...entries.filter(({ kind }) => kind !== "im"),
     "Direct messages",
     ...entries.filter(({ kind }) => kind === "im"),
   ];
   const key = (row) => (row.id ? `${row.id}/${row.unread}` : row);
-  reconcile($("#channels"), rows, key, (row) => (row.id ? conversation(row) : h("h2", {}, row)));
+  const draw = (row) => (row === HOME ? homeTab() : row.id ? conversation(row) : h("h2", {}, row));
+  reconcile($("#channels"), rows, key, draw);
   for (const button of $("#channels").querySelectorAll("button")) {
-    button.setAttribute("aria-current", button.value === store.channel);
+    button.setAttribute("aria-current", button.value === (store.atHome ? HOME.id : store.channel));
   }
 }
 
@@ -47,7 +51,11 @@ function lever(label) {
 }
 
 function person({ id, role }) {
-  const radio = h("input", { type: "radio", name: "person", checked: id === store.user, onchange: () => become(id) });
+  const onchange = () => {
+    become(id);
+    if (store.atHome) openHome();
+  };
+  const radio = h("input", { type: "radio", name: "person", checked: id === store.user, onchange });
   return h("label", {}, radio, avatar(id), h("span.who", {}, h("b", {}, name(id)), " ", h("small", {}, role)));
 }
 
@@ -68,9 +76,14 @@ function unread(channel) {
   return messagesIn(channel).filter(({ ts, user }) => ts > since && user !== store.user).length;
 }
 
+function homeTab() {
+  const icon = h("span.hash", { "aria-hidden": "true" }, "⌂");
+  return h("button", { value: HOME.id, onclick: openHome }, icon, h("span.name", {}, "Home"));
+}
+
 function conversation(channel) {
   const label = title(channel) + (channel.unread ? `, ${channel.unread} unread` : "");
-  const onclick = () => update({ channel: channel.id, thread: null });
+  const onclick = () => update({ channel: channel.id, thread: null, atHome: false });
   const direct = channel.kind === "im";
   return h(
     "button",

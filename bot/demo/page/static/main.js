@@ -3,6 +3,7 @@
 import { blocks } from "./blocks.js";
 import { $, h, reconcile } from "./dom.js";
 import { renderFrame } from "./frame.js";
+import { renderHome } from "./home.js";
 import { renderModal } from "./modal.js";
 import { menu, toast } from "./overlays.js";
 import { Pane } from "./pane.js";
@@ -22,7 +23,10 @@ function render() {
   }
   document.body.classList.toggle("threaded", Boolean(store.thread));
   $("#thread").hidden = !store.thread;
+  $("#channel").hidden = store.atHome;
+  $("#home").hidden = !store.atHome;
   renderFrame();
+  renderHome();
   renderChannel(channel, messages);
   renderThread(channel, messages);
   renderModal();

@@ -34,7 +34,7 @@ export function message(item, replies) {
       only && h("span.only", {}, "Only visible to you"),
       more.length > 0 && h("button.icon", { ...opener, onclick: (event) => menu(event.currentTarget, more) }, "⋯"),
     ),
-    h("div.body", { class: card && "card" }, blocks(item.blocks, { channel, ts })),
+    h("div.body", { class: card && "card" }, blocks(item.blocks, { channel, ts }), item.files.map(file)),
     replies?.length > 0 &&
       h(
         "button.replies",
@@ -42,6 +42,16 @@ export function message(item, replies) {
         [...new Set(replies.map((reply) => reply.user))].slice(0, 4).map(avatar),
         replies.length === 1 ? "1 reply" : `${replies.length} replies`,
       ),
+  );
+}
+
+function file({ id, name, title, description, image }) {
+  const href = `files/${id}`;
+  return h(
+    "a.file",
+    { href, download: name },
+    h("b", {}, title),
+    image ? h("img", { src: href, alt: description || title }) : h("small", {}, `Download ${name}`),
   );
 }
 

@@ -8,6 +8,7 @@ export const store = {
   user: null,
   channel: null,
   thread: null,
+  atHome: false, // the bot's Home tab is shown in place of the channel
   started: null, // a message of ours whose thread opens once it has a reply
 };
 
@@ -52,6 +53,6 @@ export function follow(url) {
   const [, channel, seconds, micros] = url.match(/archives\/(\w+)(?:\/p(\d+)(\d{6}))?/) ?? [];
   if (!myChannels().some(({ id }) => id === channel)) return toast(`${name(store.user)} cannot see that conversation.`);
   const linked = messagesIn(channel).find(({ ts }) => ts === `${seconds}.${micros}`);
-  update({ channel, thread: linked ? (linked.thread ?? linked.ts) : null });
+  update({ channel, atHome: false, thread: linked ? (linked.thread ?? linked.ts) : null });
   if (linked) document.querySelector(`#thread [data-ts="${linked.ts}"]`)?.scrollIntoView({ block: "nearest" });
 }

@@ -186,8 +186,7 @@ class Database:
         self._connection.close()
 
     def bot_lock(self) -> FileLock:
-        """Held by the one bot that works on this file."""
-        return FileLock(f"{self.path}.lock", blocking=False)
+        return bot_lock(self.path)
 
     async def read(self, view: Callable[..., T], *args: Any) -> T:
         """Call `view(reader, *args)`."""
@@ -304,6 +303,11 @@ class Database:
         self._changed.set()
         self._changed = asyncio.Event()
         return None
+
+
+def bot_lock(path: Path) -> FileLock:
+    """Held by the one bot that works on this file."""
+    return FileLock(f"{path}.lock", blocking=False)
 
 
 def _tell(done: asyncio.Future[Any], result: Any = None, error: Exception | None = None) -> None:

@@ -1,0 +1,158 @@
+"""Erases one person's words: their runs, what they said on other people's, and the copies of both."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from memory import erasure, journal, runs
+from memory.database import Database, Reader, Tx
+from memory.journal import Entry
+from memory.schema import Hold, Run, payloads
+from memory.schema import journal as chain
+
+BATCH = 20  # Runs in one transaction, which a click may have to wait for.
+DISTINCT = 12  # Characters. Anything shorter turns up in other people's text by chance.
+PREFIX = 100  # Copies may be cut short.
+# These make a card, which cannot be erased in part.
+WHOLE_RUN = ("run.started", "calls.chosen", "plan.proposed", "plan.edited")
+# A hold's reason is repeated to whoever it stops.
+TOLD = ("plan.cancelled", "attempt.refused")
+
+_j = chain.c
+_ACTS = journal.WHOLE.where(_j.actor == sa.bindparam("person"), _j.kind != erasure.KIND)
+_PASSED = journal.BARE.where(_j.kind == "hold.passed")
+_DURING = sa.select(_j.run).distinct().where(_j.at.between(sa.bindparam("since"), sa.bindparam("until")))
+_NO_RUN = journal.WHOLE.where(_j.run == "", payloads.c.seq.is_not(None))
+
+
+@dataclass
+class Traces:
+    """Where a person's words are, or may have been copied to."""
+
+    person: str
+    whole: set[str] = field(default_factory=set)  # Runs that they asked for or edited, and follow-ups of those.
+    near: set[str] = field(default_factory=set)  # Runs that may hold copies.
+    later: set[str] = field(default_factory=set)  # Those among them whose model was told what came before.
+    holds: dict[str, Hold] = field(default_factory=dict)
+    phrases: set[str] = field(default_factory=set)
+
+    def in_run(self, db: Reader, run: str) -> list[Entry]:
+        if run in self.whole:
+            return erasure.worded(db, run)
+        worded = erasure.worded(db, run, read=True)
+        refused = any(e.kind == "plan.rejected" and e.actor == self.person for e in journal.of_run(db, run))
+        found = [
+            each
+            for each in worded
+            if self._theirs(each)
+            or (run in self.later and each.payload.get("opening", {}).get("earlier"))
+            or (refused and each.kind == "call.returned" and each.facts["outcome"] == "rejected")
+        ]
+        return worded if any(each.kind in WHOLE_RUN for each in found) else found
+
+    def outside_runs(self, db: Reader) -> list[Entry]:
+        return [
+            each
+            for each in journal.entries(db, _NO_RUN)
+            if each.kind not in erasure.SHARED
+            and not (each.kind == "hold.placed" and db.get(Hold, each.subject).lifted is None)
+            and (self._theirs(each) or (each.kind == "hold.placed" and each.subject in self.holds))
+        ]
+
+    def _theirs(self, entry: Entry) -> bool:
+        if entry.actor == self.person:
+            return True
+        if (entry.kind in TOLD or entry.facts.get("cause") == "hold") and any(
+            hold.created <= entry.at <= (hold.lifted or entry.at) for hold in self.holds.values()
+        ):
+            return True
+        return any(phrase in text for text in _texts(entry.payload) for phrase in self.phrases)
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """What an erasure will remove."""
+
+    person: str
+    entries: dict[str, list[Entry]]  # By run.
+    kept: list[str]  # Runs and holds that are still in use.
+
+    @property
+    def runs(self) -> int:
+        return len(self.entries.keys() - {""})
+
+    @property
+    def payloads(self) -> int:
+        return sum(map(len, self.entries.values()))
+
+
+def _trace(db: Reader, person: str) -> Traces:
+    traces, spoke = Traces(person), dict[tuple[str, str], float]()
+    held = {each.subject for each in journal.entries(db, _PASSED) if each.facts["holder"] == person}
+    for entry in journal.entries(db, _ACTS, person=person):
+        if entry.kind in ("hold.placed", "hold.lifted"):
+            held.add(entry.subject)
+        if entry.kind in ("run.started", "plan.edited"):
+            traces.whole.add(entry.run)
+        if entry.run and (run := db.find(Run, entry.run)):
+            traces.near.add(run.id)
+            if run.id in traces.whole or entry.kind == "plan.rejected":
+                spoke.setdefault((run.channel, run.thread), run.created)
+        if _typed(entry):
+            traces.phrases |= {text[:PREFIX] for text in _texts(entry.payload) if len(text) >= DISTINCT}
+    for hold in (db.get(Hold, id) for id in held):
+        traces.holds[hold.id] = hold
+        if hold.kind == "takeover":
+            where = (hold.channel, hold.thread)
+            spoke[where] = min(hold.created, spoke.get(where, hold.created))
+        traces.near |= {run for (run,) in db.rows(_DURING, since=hold.created, until=hold.lifted or db.now) if run}
+    for (channel, thread), since in spoke.items():
+        _follow_thread(db, traces, runs.in_thread(db, channel, thread), since)
+    return traces
+
+
+def _typed(entry: Entry) -> bool:
+    """Whether the payload is what its actor typed, and not Foureyes's own wording, which others share."""
+    if entry.kind == "run.started":
+        return bool(entry.facts["origin"] == "slack")
+    return entry.kind in ("plan.rejected", "plan.remarked", "glass.broken", "hold.placed", "hold.lifted")
+
+
+def _follow_thread(db: Reader, traces: Traces, thread: Iterable[Run], since: float) -> None:
+    for run in thread:
+        traces.near.add(run.id)
+        if run.created >= since:
+            traces.later.add(run.id)
+        if run.id in traces.whole:  # Undo and Request again copy a card's arguments and its request.
+            traces.whole |= {each.facts["by"] for each in journal.of_run(db, run.id) if each.kind == "plan.followed"}
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def survey(db: Reader, person: str) -> Survey:
+    traces = _trace(db, person)
+    found = {run: entries for run in sorted(traces.near | traces.whole) if (entries := traces.in_run(db, run))}
+    busy = [run for run in found if not erasure.at_rest(db, run)]
+    standing = [hold.id for hold in traces.holds.values() if hold.lifted is None]
+    found = {run: entries for run, entries in found.items() if run not in busy}
+    return Survey(person, found | {"": traces.outside_runs(db)}, busy + standing)
+
+
+async def erase(db: Database, found: Survey, by: str) -> None:
+    """A survey does not go stale: a run that has come to rest stays so."""
+
+    def some(tx: Tx, batch: list[list[Entry]]) -> None:
+        for entries in batch:
+            erasure.erase(tx, entries, "person", by, person=found.person)
+
+    by_run = list(found.entries.values())
+    for start in range(0, len(by_run), BATCH):
+        await db.write(some, by_run[start : start + BATCH])

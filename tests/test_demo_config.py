@@ -8,6 +8,7 @@ import pytest
 from bot.demo.app import Demo, live_model
 from bot.demo.cast import APPROVER, ON_CALL, REQUESTER, SECOND_APPROVER
 from bot.demo.model import steps
+from memory import journal
 from memory.settings import Refusal
 from tests.service import TOKEN
 from tests.stage import OPS, STATUS, tool
@@ -47,6 +48,11 @@ async def test_reads_run_and_writes_are_shown_and_not_sent(own):
             assert "Not sent" in text and 'POST /orders/ORD-1/refunds on shop with {"amount":40}' in text
             assert TOKEN not in text and "unmarked" not in text
         assert told["ok"] is False and "Nothing was changed" in receipt
+
+
+async def test_there_is_no_sample_history(own):
+    async with visiting(own.env, own.path, history=True) as visit:
+        assert await visit.bot.db.read(journal.last, "sample.loaded") is None
 
 
 async def test_after_a_reload_new_tools_roles_and_channels_work_and_writes_are_still_not_sent(own):
@@ -110,7 +116,7 @@ def test_a_model_needs_both_a_name_and_a_provider(tmp_path):
 
 async def test_a_port_in_use_is_refused_and_nothing_is_left_behind():
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        demo = Demo({}, port=taken.getsockname()[1])
+        demo = Demo({}, port=taken.getsockname()[1], history=False)
         with pytest.raises(Refusal, match="Choose another --port"):
             await demo.__aenter__()
     assert not demo.folder.exists()

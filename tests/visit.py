@@ -35,7 +35,7 @@ class Visit:
 
 
 @asynccontextmanager
-async def visiting(env=None, own=None, live=None):
-    async with Demo(env or {}, own, live, pace=0) as demo:
+async def visiting(env=None, own=None, live=None, history=False):
+    async with Demo(env or {}, own, live, pace=0, history=history) as demo:
         yield Visit(demo)
     assert demo.slack.refusals == demo.model.refusals == demo.slack.fetched == []

@@ -12,7 +12,7 @@ from bot import config
 from bot.agent.settings import ModelSettings
 from bot.app import running
 from bot.config import TOKENS, Environment, Setup
-from bot.demo import cast
+from bot.demo import cast, past
 from bot.demo.model import Conversation, Reply, ScriptedModel
 from bot.demo.page import Page
 from bot.demo.page.acts import Impossible
@@ -30,8 +30,8 @@ from tools.registry import ADAPTERS
 SAMPLE = Path(__file__).with_name("sample") / "foureyes.yaml"
 SCRIPTED = "scripted"
 PROVIDER = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
-COMMANDS = ["/foureyes status", "/foureyes freeze", "/foureyes takeover", "/foureyes help"]
-SAMPLE_NOTICE = "This is the real bot. The workspace and the shop are stand-ins on this machine."
+COMMANDS = ["/foureyes digest", "/foureyes status", "/foureyes freeze", "/foureyes takeover", "/foureyes help"]
+SAMPLE_NOTICE = "This is the real bot. The workspace and the shop are stand-ins, and the past weeks are sample data."
 OWN_NOTICE = (
     "These are your own tools and policy. Reads really run. Since anyone here can sign as anyone, "
     "your writes are shown and not sent. Slack messages stay on this page."
@@ -65,7 +65,10 @@ def _calls(setup: Setup, channel: str) -> list[str]:
 
 
 class Demo:
-    """`own` is a user's configuration, tried in place of the sample's. `pace` is the scripted think time in seconds."""
+    """`own` is a user's configuration, tried in place of the sample's. `pace` is the scripted think time in seconds.
+
+    With `history`, the sample starts with some weeks on its record.
+    """
 
     def __init__(
         self,
@@ -75,10 +78,12 @@ class Demo:
         *,
         port: int = 0,
         pace: float = 0.8,
+        history: bool = True,
         redactor: Redactor | None = None,
     ) -> None:
         self._env, self._own, self._live, self._port, self._redactor = env, own, live, port, redactor
         self.pace = pace
+        self._history = history and not own
         self._skipped = 0
         self._suggestions: dict[str, list[str]] = {}
         self.slack = Workspace(self.clock)
@@ -96,6 +101,8 @@ class Demo:
                 await stack.enter_async_context(server)
             reloader = Reloader(self._own or SAMPLE, self._environment(), self._adjust)
             self._furnish(reloader.setup)
+            if self._history:
+                await past.fill(reloader.setup, self.slack, self.clock())
             wrap = Unsent if self._own else lambda adapter: adapter
             self.bot = await stack.enter_async_context(running(reloader, self.clock, self._redactor, wrap))
             self.bot.grace = 0  # Nothing that is in flight outlives the demo.

@@ -160,14 +160,15 @@ class ScriptedModel(Loopback):
             request.app.logger.exception("The script failed")
             return _error(500, f"The script failed: {error!r}")
         if not isinstance(reply, Fault):
-            return web.json_response(self._completion(_as_turn(reply), body["model"], len(raw)))
+            return web.json_response(self.completion(reply, body["model"], len(raw)))
         if reply.body is None:
             return _error(reply.status, "Scripted fault.")
         if isinstance(reply.body, str):
             return web.Response(status=reply.status, text=reply.body)
         return web.json_response(reply.body, status=reply.status)
 
-    def _completion(self, turn: Turn, model: str, request_size: int) -> Json:
+    def completion(self, reply: str | Call | Sequence[Call] | Turn, model: str, request_size: int) -> Json:
+        turn = _as_turn(reply)
         message: Json = {"role": "assistant", "content": turn.text, "refusal": None}
         arguments = [made.args if isinstance(made.args, str) else json.dumps(made.args) for made in turn.calls]
         if turn.calls:

@@ -169,6 +169,12 @@ def _ticket(text: str, _: Json) -> Story[str]:
     return f"Opened {id_}: {success(result, '“{title}”.')}"
 
 
+def _titled_ticket(text: str, _: Json) -> Story[str]:
+    title = text.partition(":")[2].strip()
+    ticket = call("create_ticket", title=title, details="Reported in Slack.", rationale="The request gives the title.")
+    return (yield from write(ticket, "Opened a ticket: “{title}”."))
+
+
 def _announce(text: str, schemas: Json) -> Story[str]:
     # The tool's own schema says where it may post.
     if not (channel := re.search(r"\bC\d[A-Z0-9]+\b", f"{text} {schemas.get('send_message')}")):
@@ -213,6 +219,7 @@ def _dollars(text: str) -> float | None:
 
 
 STORIES: Stories = [
+    (r"^file a ticket: ", _titled_ticket),
     (r"\be-?mail\b.*\bapolog", _apologise),
     (r"\blook up\b.*\bCUS-\d", _look_up),
     (r"\bwatch", _watch),

@@ -53,6 +53,7 @@ export function follow(url) {
   const [, channel, seconds, micros] = url.match(/archives\/(\w+)(?:\/p(\d+)(\d{6}))?/) ?? [];
   if (!myChannels().some(({ id }) => id === channel)) return toast(`${name(store.user)} cannot see that conversation.`);
   const linked = messagesIn(channel).find(({ ts }) => ts === `${seconds}.${micros}`);
+  if (seconds && !linked) return toast("That message is not here. The sample weeks are only on the record.");
   update({ channel, atHome: false, thread: linked ? (linked.thread ?? linked.ts) : null });
   if (linked) document.querySelector(`#thread [data-ts="${linked.ts}"]`)?.scrollIntoView({ block: "nearest" });
 }

@@ -7,13 +7,13 @@ features:
     display_name: Foureyes
     always_online: true
   app_home:
-    home_tab_enabled: false
+    home_tab_enabled: true
     messages_tab_enabled: true
     messages_tab_read_only_enabled: false  # Lets people send it direct messages.
   slash_commands:
     - command: /foureyes
       description: Take over, freeze, or see what is going on
-      usage_hint: status | takeover | resume | freeze | unfreeze | help
+      usage_hint: status | takeover | resume | freeze | unfreeze | digest | help
       should_escape: true  # A #channel then arrives with its id.
   shortcuts:
     - name: Take over
@@ -26,6 +26,8 @@ oauth_config:
       - app_mentions:read
       - chat:write
       - commands
+      # The digest's CSV, and its chart where Slack cannot draw one.
+      - files:write
       # Replies in its threads, and catching up after a gap, in conversations that it has been added to.
       - channels:history
       - groups:history
@@ -49,6 +51,7 @@ settings:
     is_enabled: true
   event_subscriptions:
     bot_events:
+      - app_home_opened
       - app_mention
       - message.channels
       - message.groups

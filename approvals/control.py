@@ -6,13 +6,14 @@ from pydantic_core import to_json
 
 from approvals import holds, plans
 from approvals.gate import Gate
-from approvals.roles import Roles, Unreachable
+from approvals.roles import RECENT, Roles, Unreachable
 from memory import journal, runs
 from memory.database import Reader, Tx
 from memory.schema import Hold, Json, Run
 from memory.settings import Refusal
 from memory.transcript import Call
 
+REVIEWERS = 10
 REMEMBERED = 7 * 86400
 
 
@@ -58,7 +59,24 @@ class Control:
             run = _paused(tx, id, seq)
             if user != run.requester:
                 raise Refusal("Only the person who asked can continue this.")
-            runs.carry_on(tx, run, user, another_round=journal.entry(tx, seq).facts["cause"] == "limit")
+            if (cause := journal.entry(tx, seq).facts["cause"]) == "shadow":
+                raise Refusal("This run is waiting for its answer to be confirmed.")
+            runs.carry_on(tx, run, user, another_round=cause == "limit")
+
+        await self._db.write(apply)
+
+    async def judge_answer(self, id: str, seq: int, user: str, post: bool) -> None:
+        """Post or drop an answer that a channel in shadow mode is holding."""
+        if user not in await reviewers(self._gate, await self._db.read(Reader.get, Run, id), max_age=0):
+            raise Refusal("Only this channel's approvers can confirm its answers.")
+
+        def apply(tx: Tx) -> None:
+            run = _paused(tx, id, seq)
+            tx.record("answer.judged", run=id, actor=user, posted=post, was=run.state)
+            if post:
+                runs.finish(tx, run)
+            else:
+                holds.stop(tx, id, user, "Its answer was not confirmed.")
 
         await self._db.write(apply)
 
@@ -112,6 +130,15 @@ class Control:
         await self._db.write(
             runs.start, "hand", hold.channel, hold.thread, f"hand:{token}", user, f"Run {tool} by hand", [call]
         )
+
+
+async def reviewers(gate: Gate, run: Run, max_age: float = RECENT) -> list[str]:
+    """Who confirms an answer in shadow mode: the approvers who can see its thread, or else the person who asked."""
+    roles, policy = gate.roles(max_age), gate.policy
+    place = await roles.place(run.channel)
+    names = policy.channel(place.key).approvers or policy.access.approvals.approvers
+    among = await gate.directory.members(place.id) if place.private else None
+    return await roles.eligible([names], REVIEWERS, (), among) or [run.requester]
 
 
 def _paused(db: Reader, id: str, seq: int) -> Run:

@@ -19,6 +19,7 @@ class Draft:
     repairs: list[str] = field(default_factory=list)
     facts: Json = field(default_factory=dict)  # Gathered for the card.
     floor: tuple[Signoff, str] = ("auto", "")
+    checking: bool = False  # It is another call's `check`.
 
     @cached_property
     def target(self) -> str:

@@ -275,7 +275,9 @@ class Gate:
         assert draft.tool.check
         tool = policy.tools[draft.tool.check.tool]
         args = arguments.parse(tool, to_json(templates.fill(draft.tool.check.args, draft.args)).decode()).values
-        if (await self.authorise(policy, roles, asker, [Draft(draft.call, tool, args)])).signoff != "auto":
+        if (
+            await self.authorise(policy, roles, asker, [Draft(draft.call, tool, args, checking=True)])
+        ).signoff != "auto":
             raise Refusal(f"Its check, {tool.name}, would need sign-off itself.")
         result = await self.executor.read(tool, args)
         read = {"args": args, "summary": result.summary}

@@ -104,7 +104,7 @@ def rate(
             # Sizes, so that a negative amount makes no room; rounded, so that 0.1 + 0.2 is not over 0.3.
             return round(spent[key] + sum(abs(each) for each in here if isinstance(each, int | float)), 6)
 
-        return policy.decide(draft.tool, draft.args, asker, total, draft.floor)
+        return policy.decide(draft.tool, draft.args, asker, total, draft.floor, draft.checking)
 
     return [decide(index, draft) for index, draft in enumerate(drafts)]
 

@@ -10,6 +10,7 @@ from approvals.roles import Person, Place
 from approvals.settings import CONDITIONS, Access, Channel, Rule
 from memory.journal import fingerprint
 from memory.schema import Json, Signoff
+from tools.adapters.builtin import TRANSFER
 from tools.expressions import Undecided
 from tools.registry import Registry
 from tools.spec import Tool
@@ -114,21 +115,38 @@ class Policy:
                 [rule.model_dump(exclude={"name", "reason"}) for rule in self.rules(name)],
                 self.approvers(tool, key, ()),
                 approvals.requester_counts,
+                self.confirms(tool, key) and self.default(tool) == "auto",
             )
         return self._terms[name, key]
 
     def default(self, tool: Tool) -> Signoff:
         return tool.signoff or DEFAULTS[tool.risk_level]
 
+    def confirms(self, tool: Tool, key: str) -> bool:
+        """Whether a channel that has yet to earn its autonomy wants a click for this, whatever the tool says."""
+        autonomy = self.channel(key).autonomy
+        return autonomy != "supervised" and (tool.writes or (autonomy == "suggest" and tool.name != TRANSFER))
+
     def approvers(self, tool: Tool, key: str, rules: Iterable[Rule]) -> list[list[str]]:
         named = _distinct([tool.approvers, self.channel(key).approvers, *(rule.approvers for rule in rules)])
         return named or _distinct([self.access.approvals.approvers])
 
     def decide(
-        self, tool: Tool, args: Json, asker: Asker, totals: Totals, floor: tuple[Signoff, str] = ("auto", "")
+        self,
+        tool: Tool,
+        args: Json,
+        asker: Asker,
+        totals: Totals,
+        floor: tuple[Signoff, str] = ("auto", ""),
+        checking: bool = False,
     ) -> Decision:
-        """Rate one call. `floor` is a further least sign-off and its reason, such as a message's audience."""
+        """Rate one call. `floor` is a further least sign-off and its reason, such as a message's audience.
+
+        `checking` marks a write's own check, which is confirmed along with that write.
+        """
         levels = [(self.default(tool), "its tool says so" if tool.signoff else f"{tool.risk_level} risk"), floor]
+        if self.confirms(tool, asker.place.key) and not checking:
+            levels.append(("confirm", f"this channel is in {self.channel(asker.place.key).autonomy} mode"))
         applied = []
         for rule, verdict in self.evaluate(tool, args, asker, totals):
             if isinstance(verdict, Undecided):

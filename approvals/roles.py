@@ -95,6 +95,12 @@ class Roles:
     async def held_by(self, user: str) -> list[str]:
         return [role for role in self._access.roles if await self.holds(user, [role])]
 
+    async def sees(self, user: str, channel: str) -> bool:
+        """Whether a full member can read a channel."""
+        return bool(channel) and (
+            not (await self.place(channel)).private or user in await self._directory.members(channel)
+        )
+
     async def on_call(self, user: str) -> bool:
         return await self.holds(user, self._access.takeover.roles)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -29,6 +29,11 @@ def channel_id(text: str) -> str:
             f"{text} is not a channel id. In Slack, open the channel's details and copy the id, like C01ABCDEF."
         )
     return found
+
+
+def channel_key(text: str) -> str:
+    """A name under `channels`."""
+    return DM if text.lower() == DM else channel_id(text)
 
 
 def principal(text: str) -> str | None:
@@ -79,10 +84,17 @@ class Digest(Settings):
     channel: ChannelId | None = None  # The audit channel, which also gets alerts.
     schedule: Annotated[str, AfterValidator(_crontab)] = "0 9 * * mon"
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    channels: Some[Annotated[str, AfterValidator(channel_key)]] = []  # Those that it covers. By default, all.
+    name: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.name or self.channel or ""
 
 
 class Channel(Settings):
     tools: Many[str] = []
+    autonomy: Annotated[Literal["shadow", "suggest", "supervised"], Lower] = "supervised"
     requesters: Some[str] = []
     approvers: Some[str] = []
 
@@ -111,11 +123,12 @@ class Access(Settings):
     takeover: Takeover = Takeover()
     messages: Messages = Messages()
     digest: Digest = Digest()
+    digests: Many[Digest] = []  # More of them, for other channels or readers.
     channels: Mapping[str, Channel] = {}
     rules: Many[Rule] = []
     prohibited: list[Annotated[list[str], Field(min_length=2)]] = []  # Tools that no one channel may have together.
 
-    @field_validator("roles", "channels", "rules", "prohibited", mode="before")
+    @field_validator("roles", "channels", "rules", "prohibited", "digests", mode="before")
     @classmethod
     def _blank_section(cls, given: Any, info: Any) -> Any:
         return cls.model_fields[info.field_name].default if given is None else given
@@ -141,7 +154,7 @@ class Access(Settings):
         tidy = {}
         for key, channel in channels.items():
             try:
-                name = DM if key.lower() == DM else channel_id(key)
+                name = channel_key(key)
             except ValueError as error:
                 raise Misfit(f"{error} For direct messages, write dm.", key) from None
             if name in tidy:
@@ -162,6 +175,19 @@ class Access(Settings):
     def _known_roles(self) -> Self:
         for path, names in self.people():
             self.check_names(names, *path)
+        return self
+
+    @property
+    def all_digests(self) -> list[Digest]:
+        return [each for each in (self.digest, *self.digests) if each.channel]
+
+    @model_validator(mode="after")
+    def _distinct_digests(self) -> Self:
+        for index, digest in enumerate(self.digests):
+            if not digest.channel:
+                raise Misfit("This needs a `channel` to be posted in.", "digests", index)
+            if digest.id in (other.id for other in (self.digest, *self.digests[:index])):
+                raise Misfit("Two digests in one channel need a `name` each.", "digests", index)
         return self
 
     def people(self) -> Iterator[tuple[tuple[str | int, ...], list[str]]]:

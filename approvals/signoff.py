@@ -84,7 +84,7 @@ class Signoff:
 
         await self._db.write(apply)
 
-    async def edit(self, id: str, seal: str, user: str, edited: Sequence[Json]) -> None:
+    async def edit(self, id: str, seal: str, user: str, edited: Sequence[Json], why: str = "") -> None:
         """New arguments for each action. They pass the gate again, on the requester's authority."""
         gate, card = self._gate, await self.open_card(id, seal)
         await self.require_party(card, user)
@@ -126,7 +126,16 @@ class Signoff:
                 ledger.refuse_twins(tx, draft.twin, id)
                 draft.facts["precedents"] = ledger.precedents(tx, draft, id)
             shared = current.plan.route if current.plan.route != ASK else None
-            plans.revise(tx, current, drafts, needs, policy, user, shared or route)
+            said = current.plan.facts | {"edited_because": self._db.redactor.mask(why.strip())}
+            plans.revise(
+                tx,
+                Card(replace(current.plan, facts=said), current.actions),
+                drafts,
+                needs,
+                policy,
+                user,
+                shared or route,
+            )
 
         await self._db.write(apply)
 

@@ -19,14 +19,16 @@ from bot.agent.loop import Agent
 from bot.agent.model import Model
 from bot.config import Setup
 from bot.reload import Reloader
+from bot.reports.digests import Digests
 from bot.slack.api import Slack, SlackError
+from bot.slack.desk import Desk
 from bot.slack.directory import SlackDirectory
 from bot.slack.intake import Intake
 from bot.slack.messenger import SlackMessenger
 from bot.slack.outbox import Outbox
 from bot.slack.socket import Socket
 from bot.worker import Worker
-from memory import journal
+from memory import journal, retention
 from memory.database import Clock, Database, Tx, Unavailable
 from memory.journal import Entry
 from memory.redaction import Redactor
@@ -38,7 +40,7 @@ from tools.executor import Adapter, Executor
 
 log = logging.getLogger(__name__)
 POLL = 0.25  # Seconds until another process's entries are seen, such as the command line's.
-TICK = 1
+TICK, CHORES = 1, 20
 OUTBOX = "outbox"
 Wrap = Callable[[Adapter], Adapter]
 
@@ -74,7 +76,7 @@ class Bot:
         self.observers: list[Callable[[Entry], None]] = []  # Told of each entry that is made from now on.
         self._reloader = reloader
         self._stack = AsyncExitStack()
-        self._ticking = asyncio.Lock()
+        self._ticking, self._tidying = asyncio.Lock(), asyncio.Lock()
         self._seen = self._saved = 0
 
     async def start(self) -> None:
@@ -92,9 +94,11 @@ class Bot:
             raise Refusal(f"{error} Check SLACK_BOT_TOKEN and the network, or run `foureyes doctor`.") from None
         bookmark, head = await db.read(lambda db: (db.find(Bookmark, OUTBOX), journal.position(db)))
         self._seen = self._saved = bookmark.seq if bookmark else 0
-        self._signoff = Signoff(gate)
+        self._signoff, self.digests = Signoff(gate), Digests(gate)
         self._agent = Agent(gate, setup.config, self._model(setup))
-        self.intake = Intake(gate, self._signoff, Control(gate), self.slack, setup.config.slack)
+        self.intake = Intake(
+            Desk(gate, self._signoff, Control(gate), self.digests, self.slack, lambda: self.setup.config)
+        )
         self.outbox = Outbox(db, self.slack, setup.config, head)
         self.socket = Socket(self.intake, self.slack, setup.env["SLACK_APP_TOKEN"], db.clock)
         self.worker = Worker(db, self._agent, Writes(gate, self.socket.catch_up))
@@ -110,7 +114,12 @@ class Bot:
         await self.worker.recover()
         self._background(self._learn_on_call())
         scheduler = AsyncIOScheduler(timezone="UTC")
-        scheduler.add_job(self._scheduled, "interval", seconds=TICK, coalesce=True, misfire_grace_time=None)
+        for job, every in (
+            (self._urgent, TICK),
+            (self._leisurely, CHORES),
+        ):  # A long digest must not hold up an expiry.
+            scheduler.add_job(_quietly, "interval", (job,), seconds=every, coalesce=True, misfire_grace_time=None)
+        self._background(self._leisurely())
         scheduler.start()
         stack.push_async_callback(_shut_down, scheduler)
 
@@ -148,24 +157,16 @@ class Bot:
         with suppress(Refusal):
             await self.gate.roles().eligible([self.gate.policy.access.takeover.roles], 50)
 
-    async def _scheduled(self) -> None:
-        with suppress(asyncio.CancelledError):  # At shutdown, which APScheduler would log as an error.
-            await self.tick()
-
     async def tick(self) -> None:
-        """Act on deadlines, edited files and dropped work. The state is all in the database; this only looks."""
-        async with self._ticking:
-            jobs: tuple[Callable[[], Awaitable[None]], ...] = (
-                self._reload,
-                self._signoff.sweep,
-                self.worker.recover,
-                self._save_bookmark,
-            )
-            for job in jobs:
-                try:
-                    await job()
-                except Refusal as trouble:
-                    log.warning("%s", trouble)
+        """Do now what the scheduler does by itself. The state is all in the database; these only look."""
+        await self._urgent()
+        await self._leisurely()
+
+    async def _urgent(self) -> None:
+        await _in_turn(self._ticking, self._reload, self._signoff.sweep, self.worker.recover, self._save_bookmark)
+
+    async def _leisurely(self) -> None:
+        await _in_turn(self._tidying, self.digests.sweep, lambda: retention.sweep(self.db, self.setup.config.audit))
 
     async def _reload(self) -> None:
         if setup := await self._reloader.changed(self.db):
@@ -178,7 +179,6 @@ class Bot:
             self.slack.client.token = setup.env.get("SLACK_BOT_TOKEN", self.slack.client.token)
             self.setup, self.gate.policy = setup, setup.policy
             self._agent.config = self.outbox.config = setup.config
-            self.intake.hearing.settings = setup.config.slack
             await self.db.insist(self._reloader.record, setup)
 
     async def _save_bookmark(self) -> None:
@@ -212,6 +212,22 @@ def _bookmark(tx: Tx, seq: int) -> None:
         tx.change(old, seq=seq)
     else:
         tx.add(Bookmark(OUTBOX, seq))
+
+
+async def _in_turn(lock: asyncio.Lock, *jobs: Callable[[], Awaitable[object]]) -> None:
+    async with lock:
+        for job in jobs:
+            try:
+                await job()
+            except Refusal as trouble:
+                log.warning("%s", trouble)
+            except Exception:  # One job's fault must not stop the others, such as expiry.
+                log.exception("A scheduled job broke off")
+
+
+async def _quietly(job: Callable[[], Awaitable[None]]) -> None:
+    with suppress(asyncio.CancelledError):  # At shutdown, which APScheduler would log as an error.
+        await job()
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

@@ -19,6 +19,7 @@ from bot.agent.settings import Limits, ModelSettings
 from bot.files import BadFile, Document, Where
 from bot.ops.settings import Operations
 from memory.redaction import Redactor
+from memory.retention import Audit
 from memory.settings import Duration, Many, Misfit, Settings, located
 from tools import registry
 from tools.adapters.builtin import builtins
@@ -58,6 +59,7 @@ class Config(Access):
     channels: dict[str, ChannelSettings] = {}
     limits: Limits = Limits()
     slack: SlackSettings = SlackSettings()
+    audit: Audit = Audit()
     operations: Operations = Operations()
 
     @field_validator("model", mode="before")

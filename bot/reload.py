@@ -59,7 +59,9 @@ class Reloader:
         old = last.facts["digests"] if (last := journal.last(tx, "config.loaded")) else {}
         if changed := sorted(name for name in digests | old if digests.get(name) != old.get(name)):
             now = {name: parts.get(name) for name in changed}
-            tx.record("config.loaded", now, policy=setup.policy.version, changed=changed, digests=digests)
+            tx.record(
+                "config.loaded", now, policy=setup.policy.version, changed=changed, digests=digests, first=not last
+            )
             log.info("Configuration %s is in force", setup.policy.version)
         for id in plans.unsettled(tx):
             plans.lapse(tx, id, setup.policy)

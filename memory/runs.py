@@ -117,16 +117,17 @@ def decline(tx: Tx, run: Run, reason: str) -> Run:
     return run
 
 
-def finish(tx: Tx, run: Run, **changes: Any) -> Run:
-    run = move(tx, run, state="done", **changes)
-    tx.record("run.finished", run=run.id)
+def finish(tx: Tx, run: Run, asks: bool = False) -> Run:
+    """`asks` when the answer is a question, which its requester may then answer without a mention."""
+    run = move(tx, run, state="done")
+    tx.record("run.finished", run=run.id, asks=asks)
     return run
 
 
-def pause(tx: Tx, run: Run, cause: str, reason: str) -> Run:
+def pause(tx: Tx, run: Run, cause: str, reason: str, **facts: Any) -> Run:
     """Set a run aside until a person says to continue. Nothing that it has done is lost."""
     run = move(tx, run, state="paused")
-    tx.record("run.paused", {"reason": reason}, run=run.id, cause=cause)
+    tx.record("run.paused", {"reason": reason}, run=run.id, cause=cause, **facts)
     return run
 
 

@@ -179,7 +179,7 @@ async def test_sixty_credits_are_one_card_and_a_retry_touches_only_what_did_not_
     await stage.sign(card, ANA)
     assert "22 done, 1 failed, 37 not started" in (await stage.receipt(asked)).plain
     await stage.shows(card, "22 done, 1 failed, 37 not started")
-    await stage.slack.click(ASKER, card, "Retry the other 38")
+    await stage.slack.click(ASKER, card, "Retry 38 steps")
     retry = await stage.card(asked, 1)
     await stage.sign(retry, BEN)
     await stage.shows(retry, "38 done")

@@ -4,6 +4,7 @@ import re
 import time
 from dataclasses import asdict, replace
 
+from approvals.control import reviewers
 from approvals.gate import PASSING, Gate
 from bot.agent.dialects import Reply
 from bot.agent.model import Model
@@ -92,7 +93,10 @@ class Agent:
             "ms": round((time.monotonic() - started) * 1000),
         }
         opening, prompt.opening = prompt.opening, None
-        return await self._db.write(_replied, run, reply, model, opening, facts)
+        shadowed = not reply.calls and self._gate.policy.channel(key).autonomy == "shadow"
+        return await self._db.write(
+            _replied, run, reply, model, opening, facts, await reviewers(self._gate, run) if shadowed else []
+        )
 
 
 def _define(tx: Tx, brief: Brief, versions: Json) -> None:
@@ -131,12 +135,12 @@ def _tidied(reply: Reply, transcript: Transcript) -> Reply:
 
 
 def _replied(
-    tx: Tx, run: Run, reply: Reply, model: Model, opening: Json | None, facts: Json
+    tx: Tx, run: Run, reply: Reply, model: Model, opening: Json | None, facts: Json, confirmers: list[str]
 ) -> tuple[Run, list[Entry]]:
     price, usage = model.settings.price, reply.usage
     cost = (usage["input"] * price.input + usage["output"] * price.output) / 1e6
     spent = {"turns": run.turns + 1, "tokens": run.tokens + usage["input"] + usage["output"], "cost": run.cost + cost}
-    run = runs.move(tx, run, state="running" if reply.calls else "done", **spent)
+    run = runs.move(tx, run, **spent)
     said = {
         "text": reply.text,
         "calls": reply.calls,
@@ -150,6 +154,8 @@ def _replied(
         "model.replied", {key: value for key, value in said.items() if value}, run=run.id, model=model.settings.name,
         tools=[call["tool"] for call in reply.calls], cost=cost, **usage, **facts,
     )  # fmt: skip
-    if not reply.calls:
-        tx.record("run.finished", run=run.id, asks=reply.text.rstrip("*_ )").endswith(("?", "？")))  # noqa: RUF001
+    if confirmers:
+        run = runs.pause(tx, run, "shadow", "The answer is waiting for a person to confirm it.", people=confirmers)
+    elif not reply.calls:
+        run = runs.finish(tx, run, asks=reply.text.rstrip("*_ )").endswith(("?", "？")))  # noqa: RUF001
     return run, [entry]

@@ -104,7 +104,7 @@ def history(db: Reader, run: Run) -> list[Json]:
         turn = transcript.turn
         said = (
             [turn.text]
-            if turn and not turn.calls
+            if turn and not turn.calls and earlier.state == "done"
             else [f"(No answer: that run is {earlier.state}.)"] * (earlier.origin == "slack")
         )
         said += [

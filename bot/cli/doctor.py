@@ -104,7 +104,7 @@ def _channels(policy: Policy) -> Iterator[tuple[str | None, str]]:
     access = policy.access
     yield from ((key, "channels") for key in access.channels if key != DM)
     yield access.approvals.channel, "approvals.channel"
-    yield access.digest.channel, "digest.channel"
+    yield from ((each.channel, "digest.channel") for each in access.all_digests)
     yield from ((slack_id(each, "CG"), RECIPIENT) for each in access.messages.recipients)
 
 

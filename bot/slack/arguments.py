@@ -121,11 +121,15 @@ def _changes(action: Action) -> Iterator[Line]:
             yield [bold(change), f"{safe(path)} {brief(value)} → {brief(after[path])}"]
         else:
             yield [bold("Before: "), f"{safe(path)} {brief(value, 300)}"]
+    yield from ([bold("Edited: "), edit] for edit in edits(action))
+
+
+def edits(action: Action) -> Iterator[str]:
     was = action.facts.get("was", action.args)
     for name in was | action.args:
         if was.get(name) != action.args.get(name):
             old, new = (brief(args[name], 60) if name in args else "(none)" for args in (was, action.args))
-            yield [bold("Edited: "), f"{exact(name)} {old} → {new}"]
+            yield f"{exact(name)} {old} → {new}"
 
 
 def totals(actions: Sequence[Action]) -> Line:

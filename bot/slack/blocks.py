@@ -1,9 +1,9 @@
 """Block Kit, built so that no text can act. Everything is `rich_text` or `plain_text`, in which Slack parses nothing."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
@@ -14,9 +14,17 @@ from bot.slack.api import Slack
 from memory.database import Reader
 from memory.schema import Json, Posted
 
+T = TypeVar("T")
+BLOCK_CHARACTERS = 2800
 Span = str | Json  # A bare string is Foureyes's own wording. Anyone else's goes through `safe` first.
 Line = Sequence[Any]  # Of spans. mypy cannot infer that union for a list that is built in pieces.
 Part = Line | Json | None  # A line, or a quote or listing between lines.
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    name: str
+    content: Callable[[Reader], bytes]  # Called only if it has yet to be shared, and off the event loop.
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +37,9 @@ class Message:
     text: str = ""  # For notifications.
     blocks: Sequence[Json] = ()
     delivers: str = ""  # The plan whose signers' clock starts when this is posted.
+    under: str = ""  # The id of a message of ours, in whose thread this goes.
+    upload: Upload | None = None
+    otherwise: Sequence["Message"] = ()  # To show instead, if Slack will not take these blocks.
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,7 +186,12 @@ def words(node: Any) -> Iterator[str]:
         yield node
     elif isinstance(node, dict) and node["type"] != "actions":
         yield from words(
-            node.get("text") or node.get("elements") or node.get("rows") or node.get("fallback") or node.get("user_id")
+            node.get("text")
+            or node.get("elements")
+            or node.get("rows")
+            or node.get("fallback")
+            or node.get("user_id")
+            or node.get("channel_id")
         )
         yield "\n" * (node["type"].startswith("rich_text_") or node["type"] in ("header", "context", "raw_text"))
     elif isinstance(node, list | tuple):
@@ -185,3 +201,30 @@ def words(node: Any) -> Iterator[str]:
 
 def size(node: Any) -> int:
     return sum(map(len, words(node)))
+
+
+def batches(items: Iterable[T], characters: int, most: int = 40) -> Iterator[list[T]]:
+    """Blocks or parts, in order, in groups that each stay within a size."""
+    held: list[T] = []
+    room = characters
+    for item in items:
+        if held and (size([item]) > room or len(held) == most):
+            yield held
+            held, room = [], characters
+        held.append(item)
+        room -= size([item])
+    if held:
+        yield held
+
+
+def pages(parts: Iterable[Part]) -> list[Json]:
+    """Parts as blocks of a modest size, with nothing cut."""
+
+    def pieces(part: Part) -> list[Part]:
+        if not isinstance(part, dict) or size(part) <= BLOCK_CHARACTERS:
+            return [part]
+        text = "".join(words(part["elements"]))
+        return [listing(text[start : start + BLOCK_CHARACTERS]) for start in range(0, len(text), BLOCK_CHARACTERS)]
+
+    groups = batches((piece for part in parts for piece in pieces(part)), BLOCK_CHARACTERS, 200)
+    return [block for group in groups for block in rich(*group)]

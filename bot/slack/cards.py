@@ -63,7 +63,8 @@ def title(card: Card) -> str:
     if len(card.actions) == 1:
         return arguments.title(card.actions[0])
     tools = Counter(action.tool for action in card.actions)
-    return f"{len(card.actions)} changes: " + ", ".join(f"{n} × {tool}" if n > 1 else tool for tool, n in tools.items())  # noqa: RUF001
+    listed = ", ".join(f"{times} × {tool}" if times > 1 else tool for tool, times in tools.items())  # noqa: RUF001
+    return listed if len(tools) == 1 else f"{len(card.actions)} changes: {listed}"
 
 
 def _environments(card: Card) -> str:
@@ -130,6 +131,7 @@ def _waiting(scene: Scene, card: Card) -> Iterator[Line]:
             person(plan.editors[-1]),
             f". Revision {plan.revision - 1} and its signatures are superseded.",
         ]
+        yield [f"“{safe(said)}”"] if (said := plan.facts.get("edited_because")) else []
     if plan.route == ASK and (there := scene.config.approvals.channel):
         yield [
             bold("The approvers cannot see this. "),
@@ -271,7 +273,9 @@ def _follow_ups(scene: Scene, card: Card) -> Iterator[Json]:
         )
     if (left := signoff.remaining(card)) and not signoff.followed(scene.db, card.plan, "again"):
         yield button(
-            "Request again" if len(left) == len(card.actions) else f"Retry the other {len(left)}", "again", card.plan.id
+            "Request again" if len(left) == len(card.actions) else f"Retry {count(len(left), 'step')}",
+            "again",
+            card.plan.id,
         )
     if done := signoff.undoable(scene.db, card):
         yield button("Undo" if len(card.actions) == 1 else f"Undo {count(len(done), 'step')}", "undo", card.plan.id)

@@ -3,12 +3,11 @@
 import re
 
 from approvals import holds, ledger, plans
-from approvals.control import Control
-from approvals.gate import Gate
-from bot.slack import handover, modals
-from bot.slack.api import Slack
+from bot.reports import periods
+from bot.slack import digest, handover, modals
 from bot.slack.arguments import more
 from bot.slack.blocks import Line, bold, code, count, link, person, rich, safe, when
+from bot.slack.desk import Desk
 from memory import runs
 from memory.database import Reader
 from memory.schema import Hold, Json, Plan, Run
@@ -26,6 +25,7 @@ HELP = {
     "/foureyes freeze [tool] [#channel] [reason]": "on-call: block writes; with no tool or channel, all of them",
     "/foureyes unfreeze [id]": "on-call: lift a freeze",
     "/foureyes status": "holds, waiting cards and unknown outcomes",
+    "/foureyes digest [last week | from [until]]": "the digest; by default, of this week so far",
 }
 CHANNEL = re.compile(r"<#([A-Z0-9]+)(?:\|[^>]*)?>|([CG](?=[A-Z0-9]*\d)[A-Z0-9]{4,})")
 PERMALINK = re.compile(r"/archives/([A-Z0-9]+)/p(\d+)(\d{6})(?:\?\S*?thread_ts=([\d.]+))?")
@@ -33,8 +33,9 @@ SHORT_ID = re.compile(r"[RAH]-[0-9A-Z]+", re.IGNORECASE)
 
 
 class Commands:
-    def __init__(self, gate: Gate, control: Control, slack: Slack) -> None:
-        self._gate, self._db, self._control, self._slack = gate, gate.db, control, slack
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._gate, self._db = desk, desk.gate, desk.gate.db
+        self._control, self._slack = desk.control, desk.slack
 
     async def obey(self, user: str, channel: str, line: str) -> Answer:
         verb, rest = [*line.split(None, 1), "", ""][:2]
@@ -44,6 +45,7 @@ class Commands:
             "freeze": self._freeze,
             "unfreeze": self._unfreeze,
             "status": self._status,
+            "digest": self._digest,
         }
         if (verb := verb.lower()) in known:
             return await known[verb](user, channel, rest.strip())
@@ -72,16 +74,21 @@ class Commands:
         for run in [run for run in await self._db.read(runs.live) if run.thread][:-101:-1]:
             asked = (
                 (await self._db.read(Transcript.load, run.id)).asked
-                if await self._visible(run.channel, user)
+                if await self._gate.roles().sees(user, run.channel)
                 else "(private)"
             )
             options[run.id] = f"{run.id} {safe(asked, 60)}"
         return modals.pick("Take over", "Active run", options, "take_over", "", "Take over")
 
-    async def _visible(self, channel: str, user: str) -> bool:
-        return not (await self._gate.roles().place(channel)).private or user in await self._gate.directory.members(
-            channel
-        )
+    async def _digest(self, user: str, here: str, text: str) -> Answer:
+        """The digest that is posted in this channel, or else the first that this person can read."""
+        roles, access = self._gate.roles(), self._gate.policy.access
+        await roles.require_member(user)
+        for each in sorted(access.all_digests, key=lambda each: each.channel != here) or [access.digest]:
+            if not each.channel or await roles.sees(user, each.channel):
+                period = periods.period(text, self._db.clock(), each.timezone)
+                return await self._desk.render(digest.view, await self._desk.digests.figures(each, *period))
+        raise Refusal("Digests are for the members of the channels that they are posted in.")
 
     async def _resume(self, user: str, here: str, text: str) -> Answer:
         channel, thread, note = await self._thread(text)

@@ -3,11 +3,9 @@
 from dataclasses import dataclass, field
 
 from approvals import plans
-from approvals.control import Control
-from approvals.gate import Gate
 from approvals.plans import Card
-from approvals.signoff import Signoff
-from bot.slack import forms, modals
+from bot.slack import forms, home, modals
+from bot.slack.desk import Desk
 from memory.database import Reader
 from memory.schema import Hold, Json, Run
 from memory.settings import Refusal
@@ -36,8 +34,9 @@ class Act:
 class Controls:
     """Each returns a dialog to show, a private word for the person, or nothing if a message will show the effect."""
 
-    def __init__(self, gate: Gate, signoff: Signoff, control: Control) -> None:
-        self._gate, self._db, self._signoff, self._control = gate, gate.db, signoff, control
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._gate, self._db = desk, desk.gate, desk.gate.db
+        self._signoff, self._control = desk.signoff, desk.control
 
     async def _open(self, act: Act) -> Card:
         return await self._signoff.open_card(act.id, act.rest)
@@ -70,7 +69,7 @@ class Controls:
             forms.arguments(tools[each.tool], each.args, act.values, each.position * (len(actions) > 1))
             for each in actions
         ]
-        await self._signoff.edit(act.id, act.rest, act.user, edited)
+        await self._signoff.edit(act.id, act.rest, act.user, edited, act.values.get("why", ""))
 
     async def share(self, act: Act) -> None:
         await self._signoff.share(act.id, act.rest, act.user)
@@ -158,6 +157,22 @@ class Controls:
     async def timeline(self, act: Act) -> Json:
         await self._gate.roles().require_member(act.user)
         return await self._db.read(lambda db: modals.timeline(db, db.get(Hold, act.id)))
+
+    async def mark_reviewed(self, act: Act) -> None:
+        await self._desk.digests.review(int(act.id), act.user)
+
+    async def home(self, act: Act) -> None:
+        try:
+            view = await self._desk.render(home.view, self._gate, await home.gather(self._gate, act.user))
+        except Refusal as why:  # Whatever they saw before must not stay.
+            view = home.refusal(str(why))
+        await self._desk.slack.call("views.publish", user_id=act.user, view=view)
+
+    async def post_answer(self, act: Act) -> None:
+        await self._control.judge_answer(act.id, int(act.rest), act.user, post=True)
+
+    async def drop_answer(self, act: Act) -> None:
+        await self._control.judge_answer(act.id, int(act.rest), act.user, post=False)
 
     async def test_card(self, act: Act) -> str:
         return "Your click reached Foureyes. This is a test card, so nothing ran."

@@ -161,5 +161,7 @@ def _next(asked: list[Transcript], hold: Hold, cancelled: list[Action]) -> Itera
             planned = [arguments.title(each) for each in cancelled if each.run == transcript.request.run]
             planned = planned or [f"call {call.tool}" for call in transcript.open_calls]
             yield [bold("The agent was about to: "), safe("; ".join(planned)) or "decide its next step"]
-            if transcript.turn and transcript.turn.text:
+            if (
+                transcript.turn and transcript.turn.text and transcript.turn.calls
+            ):  # Otherwise it is an unconfirmed answer.
                 yield from (["Its last words (AI-written):"], quote(safe(transcript.turn.text, 300)))

@@ -3,10 +3,8 @@
 import re
 
 from approvals import holds, signoff
-from approvals.control import Control
-from approvals.gate import PASSING, Gate
-from bot.config import SlackSettings
-from bot.slack.api import Slack
+from approvals.gate import PASSING
+from bot.slack.desk import Desk
 from memory import journal, runs
 from memory.database import Reader, Tx
 from memory.schema import Heard, Json
@@ -40,9 +38,8 @@ def readable(text: str) -> str:
 
 
 class Hearing:
-    def __init__(self, gate: Gate, control: Control, slack: Slack, settings: SlackSettings) -> None:
-        self._db, self._control, self._slack = gate.db, control, slack
-        self.settings = settings
+    def __init__(self, desk: Desk) -> None:
+        self._db, self._control, self._slack, self._config = desk.gate.db, desk.control, desk.slack, desk.config
 
     def may_concern_us(self, channel: str, message: Json) -> bool:
         if message.get("bot_id") or message.get("subtype") not in SPOKEN:
@@ -108,12 +105,12 @@ class Hearing:
                 raise holds.Held(hold)
             signoff.remark(tx, channel, thread, user, text)
         run = runs.start(tx, "slack", channel, thread, ts, user, text)
-        if tx.now - sent > self.settings.confirm_after:
+        if tx.now - sent > self._config().slack.confirm_after:
             runs.pause(
                 tx,
                 run,
                 "late",
-                f"This reached me more than {spell(self.settings.confirm_after)} after it was sent. Do you still want it?",
+                f"This reached me more than {spell(self._config().slack.confirm_after)} after it was sent. Do you still want it?",
             )
 
 

@@ -12,15 +12,13 @@ from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 from slack_sdk.webhook.async_client import AsyncWebhookClient
 
-from approvals.control import Control
-from approvals.gate import PASSING, Gate
-from approvals.signoff import Signoff
-from bot.config import SlackSettings
+from approvals.gate import PASSING
 from bot.slack import forms, inert, modals
-from bot.slack.api import Slack, SlackError
+from bot.slack.api import SlackError
 from bot.slack.blocks import rich, safe, words
 from bot.slack.commands import Commands
 from bot.slack.controls import Act, Controls
+from bot.slack.desk import Desk
 from bot.slack.hearing import Hearing
 from memory.database import Tx, Unavailable
 from memory.schema import Json, Plan
@@ -35,11 +33,9 @@ Answer = Json | list[Json] | str | None  # A dialog, a private reply, or nothing
 
 
 class Intake:
-    def __init__(self, gate: Gate, signoff: Signoff, control: Control, slack: Slack, settings: SlackSettings) -> None:
-        self._db, self._slack, self._control = gate.db, slack, control
-        self.hearing = Hearing(gate, control, slack, settings)
-        self._controls = Controls(gate, signoff, control)
-        self._commands = Commands(gate, control, slack)
+    def __init__(self, desk: Desk) -> None:
+        self._db, self._slack, self._control = desk.gate.db, (slack := desk.slack), desk.control
+        self.hearing, self._controls, self._commands = Hearing(desk), Controls(desk), Commands(desk)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._hearing: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         identity = AuthorizeResult(
@@ -75,6 +71,8 @@ class Intake:
     async def _event(self, event: Json) -> None:
         if event["type"] in ("app_mention", "message"):
             await self.hear(event["channel"], event)
+        elif event["type"] == "app_home_opened" and event.get("tab") == "home":
+            self._spawn(self._attempt(act := Act("home", event["user"], ""), lambda: self._controls.home(act)))
 
     async def hear(self, channel: str, message: Json) -> None:
         # A mention arrives twice at once, as app_mention and as message.
@@ -135,6 +133,9 @@ class Intake:
         self._spawn(self._answer(body, act.user, attempt))
 
     async def _answer(self, body: Json, user: str, attempt: asyncio.Task[Answer | Refusal]) -> None:
+        if "view" in body:
+            await self._answer_in_view(body, await attempt)
+            return
         channel = body.get("channel_id") or body["channel"]["id"]
         thread = body.get("container", {}).get("thread_ts") or body.get("message", {}).get("thread_ts")
         if not attempt.done():
@@ -149,6 +150,14 @@ class Intake:
             await self._whisper(
                 channel, thread, user, answer if isinstance(answer, list) else str(answer), body.get("response_url")
             )
+
+    async def _answer_in_view(self, body: Json, answer: Answer | Refusal) -> None:
+        """A click in a dialog turns its page. One on App Home has no channel to answer in, so it opens a dialog."""
+        with suppress(SlackError):  # They may have closed it.
+            if answer and body["view"]["type"] == "modal":
+                await self._slack.call("views.update", view_id=body["view"]["id"], view=_as_view(answer))
+            elif answer:
+                await self._slack.call("views.open", trigger_id=body["trigger_id"], view=_as_view(answer))
 
     async def _submission(self, ack: AsyncAck, body: Json, view: Json) -> None:
         act = Act(view["callback_id"], body["user"]["id"], view["private_metadata"], view["id"], forms.entered(view))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from approvals.plans import Card
 from bot.slack import arguments, cards, forms
-from bot.slack.blocks import Line, Part, bold, footnote, listing, modal, person, rich, safe, size, when, words
+from bot.slack.blocks import Line, bold, footnote, modal, pages, person, rich, safe, when
 from memory import journal, runs
 from memory.database import Reader
 from memory.journal import Entry
@@ -14,7 +14,6 @@ from tools.registry import Registry
 from tools.spec import Tool
 
 BLOCKS = 100
-BLOCK_CHARACTERS = 2800
 EVENTS = {
     "run.started": "asked", "run.paused": "paused the run", "run.continued": "said to continue", "run.stopped": "stopped the run",
     "run.finished": "finished the run", "run.handed_off": "asked for a handover", "run.declined": "was declined",
@@ -26,29 +25,9 @@ EVENTS = {
 }  # fmt: skip
 
 
-def _paged(parts: Sequence[Part]) -> list[Json]:
-    """Parts as blocks of a modest size, with nothing cut."""
-    blocks: list[Json] = []
-    held: list[Part] = []
-    room = BLOCK_CHARACTERS
-    for part in parts:
-        pieces = [part]
-        if isinstance(part, dict) and size(part) > BLOCK_CHARACTERS:
-            text = "".join(words(part["elements"]))
-            pieces = [
-                listing(text[start : start + BLOCK_CHARACTERS]) for start in range(0, len(text), BLOCK_CHARACTERS)
-            ]
-        for piece in pieces:
-            if size([piece]) > room:
-                blocks, held, room = blocks + rich(*held), [], BLOCK_CHARACTERS
-            held.append(piece)
-            room -= size([piece])
-    return blocks + rich(*held)
-
-
 def _whole(card: Card) -> list[Json]:
     warned = arguments.more(arguments.warnings(card.actions), 40, "warning")
-    return [*cards.heading(card), *_paged([*warned, arguments.totals(card.actions), *arguments.whole(card)])]
+    return [*cards.heading(card), *pages([*warned, arguments.totals(card.actions), *arguments.whole(card)])]
 
 
 def _fitting(view: Json, otherwise: str) -> Json:
@@ -70,7 +49,7 @@ def details(db: Reader, card: Card) -> Json:
         *rich(*cards.asked(plan, 4000)),
         *rich(*cards.grounds(card, 20)),
         *rich(*cards.reasoning(plan, 4000)),
-        *_paged([[bold("History")], *list(_timeline(story))[-60:]]),
+        *pages([[bold("History")], *list(_timeline(story))[-60:]]),
         footnote(f"{plan.id} rev {plan.revision}", f"run {plan.run}", f"seal {plan.seal[:12]}"),
     ]
     return _fitting(modal("Details", blocks), "This is too long to show in Slack.")
@@ -82,7 +61,7 @@ def timeline(db: Reader, hold: Hold) -> Json:
     ]
     lines = list(_timeline(sorted(entries, key=lambda entry: entry.seq)))
     earlier = [[f"… {len(lines) - 150} earlier steps"]] * (len(lines) > 150)
-    return modal("Timeline", _paged([*earlier, *lines[-150:]] or [["Nothing has run in this thread."]]))
+    return modal("Timeline", pages([*earlier, *lines[-150:]] or [["Nothing has run in this thread."]]))
 
 
 def _timeline(entries: Sequence[Entry]) -> Iterator[Line]:
@@ -118,7 +97,8 @@ def edit(card: Card, tools: Registry, about: str) -> Json:
         else "Someone else must then sign it."
     )
     note = footnote(f"Saving makes a new revision, rated afresh, and clears the signatures. {after}")
-    view = modal("Edit", [*rich([bold(cards.title(card))]), *fields, note], "save", about, "Save")
+    why = forms.text_input("why", "Why you are editing", optional=True)
+    view = modal("Edit", [*rich([bold(cards.title(card))]), *fields, why, note], "save", about, "Save")
     return _fitting(view, "This plan is too large to edit here. Reject it, and ask for what you want instead.")
 
 

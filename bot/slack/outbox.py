@@ -9,16 +9,16 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from pydantic_core import to_json
 
 from approvals import holds, plans
 from bot.config import Config
-from bot.slack import cards, handover, inert, notices, replies
+from bot.slack import cards, digest, handover, inert, notices, replies, uploads
 from bot.slack.api import POST, QUIET, Limit, Slack, SlackError, label, limit_of
-from bot.slack.blocks import Message, Scene, words
+from bot.slack.blocks import Message, Scene, Upload, words
 from memory.database import Database, Reader, Tx, Unavailable
 from memory.journal import Entry
 from memory.schema import Json, Posted
@@ -91,13 +91,15 @@ class Outbox:
 
     async def notice(self, entry: Entry) -> None:
         def mark(render: Render, id: str, priority: Priority, delay: float = 0) -> None:
-            lane = id if render in (handover.messages, notices.messages) else entry.run
+            lane = id if render in (handover.messages, notices.messages, digest.messages) else entry.run
             unsure = entry.seq <= self._replaying_to
             self._keep(Stale(render, id, lane, priority, entry.seq, entry.at, time.monotonic() + delay, unsure=unsure))
 
         family, _, event = entry.kind.partition(".")
         if family == "hold":
             mark(handover.messages, entry.subject, Priority.HOLD)
+        elif entry.kind in ("digest.made", "digest.reviewed"):
+            mark(digest.messages, entry.subject if event == "reviewed" else str(entry.seq), Priority.ANSWER)
         elif entry.kind in ("plan.nudged", "glass.overdue", "config.refused"):
             mark(notices.messages, str(entry.seq), Priority.OUTCOME)
         elif family in ("plan", "action", "glass") and event != "delivered":
@@ -161,8 +163,8 @@ class Outbox:
 
     async def _refresh(self, stale: Stale) -> None:
         try:
-            for message, posted in await self._db.read(self._render, stale):
-                await self._show(stale, message, posted)
+            for message in await self._db.read(lambda db: stale.render(Scene(db, self._slack, self.config), stale.id)):
+                await self._show(stale, message)
         except Later:
             self._keep(stale)
         except (SlackError, Unavailable) as trouble:
@@ -177,17 +179,19 @@ class Outbox:
         del self._sending[stale.lane]
         self._wake.set()
 
-    def _render(self, db: Reader, stale: Stale) -> list[tuple[Message, Posted | None]]:
-        return [
-            (each, db.find(Posted, each.id)) for each in stale.render(Scene(db, self._slack, self.config), stale.id)
-        ]
-
-    async def _show(self, stale: Stale, message: Message, posted: Posted | None) -> None:
+    async def _show(self, stale: Stale, message: Message) -> None:
         if self._shown.get(message.id) == (content := hash(to_json((message.text, message.blocks)))):
             return
+        posted = await self._db.read(Reader.find, Posted, message.id)
+        if message.under:
+            if not (parent := await self._db.read(Reader.find, Posted, message.under)):
+                return
+            message = replace(message, thread=parent.ts)
         try:
             posted = posted or await self._find(stale, message)
-            if message.blocks:
+            if message.upload:
+                await self._upload(stale, message, message.upload, posted)
+            elif message.blocks:
                 await self._send(stale, message, posted)
             elif posted:
                 stale.limit = limit_of("chat.delete")
@@ -195,13 +199,16 @@ class Outbox:
         except SlackError as error:
             if error.passing:
                 raise
-            if message.blocks:
+            if error.error in UNREADABLE and message.otherwise:
+                for other in message.otherwise:
+                    await self._show(stale, other)
+            elif message.blocks or message.upload:
                 log.error("%s cannot be delivered: %s", message.id, error)
                 await self._db.insist(_undeliverable, message, error.error)
         self._remember(message.id, content)
 
     async def _find(self, stale: Stale, message: Message) -> Posted | None:
-        if not stale.unsure:
+        if not stale.unsure or message.upload:
             return None
         stale.limit, channel = None, await self._slack.conversation(message.channel)
         ts = await self._slack.find(channel, message.thread, message.id, stale.at - SKEW)
@@ -231,11 +238,20 @@ class Outbox:
             self._posting.remove(limit)
         await self._db.insist(self._posted, message, channel, reply["ts"])
 
+    async def _upload(self, stale: Stale, message: Message, upload: Upload, posted: Posted | None) -> None:
+        if posted:
+            return
+        where, unsure = (self._slack, message.channel, message.thread, upload.name), stale.unsure
+        stale.limit, stale.unsure = None, True
+        if not (unsure and await uploads.shared(*where, stale.at - SKEW)):
+            await uploads.share(*where, await self._db.study(upload.content))
+        await self._db.insist(self._posted, message, message.channel, "")
+
     async def _call(self, method: str, message: Message, **where: object) -> Json:
         try:
             return await self._slack.call(method, text=inert.escape(message.text), blocks=message.blocks, **where)
         except SlackError as error:
-            if error.error not in UNREADABLE:
+            if error.error not in UNREADABLE or message.otherwise:
                 raise
         # Without its buttons a card cannot be signed, but people still learn what happened.
         log.error("Slack would not take the layout of %s, so it goes as plain text", message.id)

@@ -19,6 +19,7 @@ from bot.slack.blocks import (
     count,
     footnote,
     joined,
+    link,
     listing,
     person,
     quote,
@@ -84,6 +85,9 @@ def pauses(scene: Scene, id: str) -> list[Message]:
     for entry in paused if run.channel else ():
         reason, this = safe(entry.payload.get("reason", ""), 600), f"{id} {entry.seq}"
         blocks = rich([bold("⏸ Paused. "), reason])
+        if entry.facts["cause"] == "shadow":
+            found += _shadowed(scene, run, transcript, entry)
+            continue
         if entry is paused[-1] and run.state == "paused":
             said = transcript.turn.text if transcript.turn else ""
             blocks += rich(
@@ -101,6 +105,45 @@ def pauses(scene: Scene, id: str) -> list[Message]:
             )
         )
     return found + [_status(run, transcript)] * (run.state == "paused" and bool(found))
+
+
+def _shadowed(scene: Scene, run: Run, transcript: Transcript, pause: Entry) -> list[Message]:
+    """In shadow mode the thread gets a placeholder, and each reviewer gets the answer in a DM."""
+    waiting, this = run.state == "paused", f"{run.id} {pause.seq}"
+    where = link(scene.slack.link(run.channel, run.thread), "the thread")
+    if waiting:
+        closing = buttons(
+            button("Post it", "post_answer", this, "primary"), button("Drop it", "drop_answer", this, "danger")
+        )
+    else:
+        judge = next((each.actor for each in transcript.entries if each.kind in ("answer.judged", "run.stopped")), "")
+        closing = rich([bold("Posted" if run.state == "done" else "Not posted"), " · ", person(judge)])
+    lead = rich(
+        [bold("An answer to confirm"), " for ", where, ". ", person(run.requester), " asked:"],
+        quote(safe(transcript.asked, 500)),
+    )
+    *first, last = _answer(scene, transcript)
+    parts = [*first, [*last, *rich(*receipt(scene, run, transcript)), *closing]]
+    parts[0] = lead + parts[0]
+    text = "The answer is waiting for a person to confirm it."
+    placeholder = [*rich([f"⏸ {text}"]), *buttons(button("Stop", "stop", run.id))] if waiting else []
+    return [
+        Message(f"pause:{pause.seq}", run.channel, run.thread, text, placeholder),
+        *(
+            Message(f"pause:{pause.seq}:{user}:{index}", user, "", "An answer to confirm", blocks)
+            for user in pause.facts["people"]
+            for index, blocks in enumerate(parts)
+        ),
+    ]
+
+
+def _answer(scene: Scene, transcript: Transcript) -> list[list[Json]]:
+    assert transcript.turn
+    *first, last = markdown.to_messages(transcript.turn.text, scene.config.slack.links) or [
+        rich(["(The answer is blank.)"])
+    ]
+    note = footnote("AI-written answer", "cut short by the model's limits" if transcript.turn.cut else None)
+    return [*first, [*last, note, {"type": "divider"}]]
 
 
 def reply(scene: Scene, id: str) -> list[Message]:
@@ -139,12 +182,8 @@ def _ending(scene: Scene, run: Run, transcript: Transcript, ending: Entry) -> li
     if run.origin != "slack":
         uncarded = [each for each in transcript.results() if "action" not in each.facts or not each.facts["write"]]
         return [rich(*_outputs(run, uncarded)) + closing] if uncarded else []
-    assert transcript.turn
-    *first, last = markdown.to_messages(transcript.turn.text, scene.config.slack.links) or [
-        rich(["(The answer was blank.)"])
-    ]
-    note = footnote("AI-written answer", "cut short by the model's limits" if transcript.turn.cut else None)
-    return [*first, [*last, note, {"type": "divider"}, *closing]]
+    *first, last = _answer(scene, transcript)
+    return [*first, last + closing]
 
 
 def _on_call(scene: Scene) -> list[Span]:

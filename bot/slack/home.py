@@ -1,0 +1,206 @@
+"""App Home: what is waiting for one person, and what the bot can do for them."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from approvals import holds, ledger, plans, signoff
+from approvals.gate import Gate
+from approvals.plans import ASK
+from approvals.roles import Roles
+from approvals.settings import DM
+from bot.slack import cards, handover
+from bot.slack.arguments import more
+from bot.slack.blocks import (
+    Line,
+    Scene,
+    Span,
+    bold,
+    button,
+    buttons,
+    channel,
+    footnote,
+    header,
+    link,
+    person,
+    rich,
+    safe,
+    when,
+)
+from memory import journal
+from memory.database import Reader
+from memory.schema import Hold, Json, Plan, Run, runs
+from memory.schema import journal as entry_rows
+from memory.schema import plans as plan_rows
+from memory.settings import Refusal
+
+SHOWN = 10
+LOOKED_AT = 30  # Channels. Each may cost a call to Slack.
+STATES = {
+    "running": "⏳ working",
+    "waiting": "✍️ waiting for sign-off",
+    "paused": "⏸ paused",
+    "done": "done",
+    "stopped": "stopped",
+}
+
+_p = plan_rows.c
+_PENDING = (
+    sa.select(_p.id, _p.channel, _p.route, _p.requester, _p.approvers, _p.signatures, _p.editors)
+    .where(_p.state == "pending")
+    .order_by(_p.deadline)
+)
+_ASKED = journal.WHOLE.where(entry_rows.c.run == sa.bindparam("run")).limit(1)
+_MINE = sa.select(runs).where(runs.c.requester == sa.bindparam("user")).order_by(runs.c.created.desc()).limit(SHOWN)
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    pending: list[Json]
+    unknown: list[Plan]
+    holds: list[Hold]
+
+
+@dataclass(frozen=True, slots=True)
+class Mine:
+    user: str
+    waiting: list[str]
+    unknown: list[tuple[Plan, bool]]  # With whether they may see what it is about.
+    holds: list[Hold]
+    tools: dict[str, list[str]]
+
+
+def stored(db: Reader) -> Stored:
+    names = [column.name for column in _PENDING.selected_columns]
+    unknown = [db.get(Plan, id) for id in dict.fromkeys(each.plan for each in ledger.unknown(db))]
+    return Stored([dict(zip(names, row, strict=True)) for row in db.stream(_PENDING)], unknown, holds.active(db))
+
+
+async def gather(gate: Gate, user: str) -> Mine:
+    roles = gate.roles()
+    await roles.require_member(user)
+    found, on_call = await gate.db.read(stored), await roles.on_call(user)
+    counts = gate.policy.access.approvals.requester_counts
+    waiting = []
+    for plan in found.pending:
+        if not plan["approvers"] or plan["route"] == ASK:
+            mine = user == plan["requester"]
+        else:
+            barred = {
+                *plan["editors"],
+                *(each["by"] for each in plan["signatures"]),
+                *([] if counts else [plan["requester"]]),
+            }
+            mine = (
+                user not in barred
+                and await roles.holds_each(user, plan["approvers"])
+                and await roles.sees(user, plan["route"] or plan["channel"])
+            )
+        waiting += [plan["id"]] * mine
+    unknown = [
+        (plan, await roles.sees(user, plan.channel))
+        for plan in found.unknown
+        if on_call or user in (plan.requester, *signoff.owners(plan))
+    ]
+    held = [hold for hold in found.holds if hold.kind == "freeze" or on_call or await roles.sees(user, hold.channel)]
+    return Mine(user, waiting, unknown, held, await _tools(gate, roles, user))
+
+
+async def _tools(gate: Gate, roles: Roles, user: str) -> dict[str, list[str]]:
+    found, policy = {}, gate.policy
+    for key, settings in list(policy.access.channels.items())[:LOOKED_AT]:
+        try:
+            if (not settings.requesters or await roles.holds(user, settings.requesters)) and (
+                key == DM or await roles.sees(user, key)
+            ):
+                tools = policy.whitelist(key).values()
+                found[key] = [
+                    t.name
+                    for t in tools
+                    if policy.default(t) != "deny" and (not t.requesters or await roles.holds(user, t.requesters))
+                ]
+        except Refusal:  # A channel that the bot cannot see is of no use to them either.
+            continue
+    return {key: names for key, names in found.items() if names}
+
+
+def view(scene: Scene, gate: Gate, mine: Mine) -> Json:
+    db = scene.db
+
+    def card(id: str) -> Line:
+        found = plans.card(db, id)
+        plan = found.plan
+        where = scene.card_link(id, plan.thread, shared=plan.route not in (None, ASK))
+        return [
+            "• ",
+            bold(cards.title(found)),
+            " · ",
+            person(plan.requester),
+            " · expires ",
+            when(plan.deadline),
+            " · ",
+            where,
+        ]
+
+    def unknown(plan: Plan, visible: bool) -> Line:
+        what = cards.title(plans.card(db, plan.id)) if visible else "In a private conversation"
+        return [f"• {what} · ", when(plan.created, day=True), " · ", scene.card_link(plan.id, plan.thread)]
+
+    def thread(row: Run | Hold) -> Span:
+        return link(scene.slack.link(row.channel, row.thread), row.id) if row.thread else row.id
+
+    def hold(it: Hold) -> Line:
+        what = ["🧊 Frozen: ", *handover.scope(it)] if it.kind == "freeze" else ["✋ Taken over: ", thread(it)]
+        return [*what, " by ", person(it.holder), " since ", when(it.created, day=True)]
+
+    def run(it: Run) -> Line:
+        asked = journal.entries(db, _ASKED, run=it.id)[0].payload.get("text", "(erased)")
+        return [f"• {safe(asked, 80)} · {STATES[it.state]} · ", when(it.created, day=True), " · ", thread(it)]
+
+    def can(key: str, names: list[str]) -> list[Json]:
+        tools = [gate.policy.tools[name] for name in names if name in gate.policy.tools]
+        reads, writes = ([t.name for t in tools if t.writes == kind] for kind in (False, True))
+        return rich(
+            [bold("In "), "a direct message" if key == DM else channel(key)],
+            [f"Look up: {safe(', '.join(reads), 700)}"] * bool(reads),
+            [f"Change, with its sign-off: {safe(', '.join(writes), 700)}"] * bool(writes),
+        )
+
+    def section(name: str, lines: list[Line], total: int, otherwise: str) -> list[Json]:
+        return [header(name), *rich(*(more(lines + [[]] * (total - len(lines)), SHOWN, "item") or [[otherwise]]))]
+
+    latest = db.all(Run, _MINE, user=mine.user)
+    blocks = [
+        *section(
+            "Waiting for you",
+            [card(id) for id in mine.waiting[:SHOWN]],
+            len(mine.waiting),
+            "No card needs your signature.",
+        ),
+        *(
+            section("Outcome unknown", [unknown(*each) for each in mine.unknown[:SHOWN]], len(mine.unknown), "")
+            if mine.unknown
+            else []
+        ),
+        *section(
+            "Holds", [hold(each) for each in mine.holds[:SHOWN]], len(mine.holds), "Nothing is frozen or taken over."
+        ),
+        *section(
+            "Your requests",
+            [run(each) for each in latest],
+            len(latest),
+            "None yet. Mention @Foureyes in a channel, or send it a message.",
+        ),
+        header("What I can do for you"),
+        *(
+            [block for each in list(mine.tools.items())[:SHOWN] for block in can(*each)]
+            or rich(["No channel gives you any tools yet."])
+        ),
+        *buttons(button("Refresh", "home", "home")),
+        footnote("Type /foureyes help for its commands."),
+    ]
+    return {"type": "home", "blocks": blocks}
+
+
+def refusal(why: str) -> Json:
+    return {"type": "home", "blocks": [*rich([safe(why)]), *buttons(button("Refresh", "home", "home"))]}

@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from slack_sdk.errors import SlackApiError
@@ -19,6 +21,8 @@ UNSURE = {"internal_error", "fatal_error", "request_timeout", "service_unavailab
 PASSING = UNSURE | {"ratelimited", "rate_limited", "org_login_required", "team_added_to_org"}
 PASSING |= {"invalid_auth", "token_expired", "token_revoked", "account_inactive", "missing_scope"}
 QUIET = {"parse": "none", "unfurl_links": False, "unfurl_media": False}
+STREAK = 3  # Failures in a row of one method that count as Slack failing.
+FORGOTTEN = 60  # Seconds. The outbox tries more often than this, so only what nobody waits for is forgotten.
 Limit = tuple[str, str]
 
 
@@ -40,6 +44,15 @@ def label(id: str) -> Json:
     return {"event_type": "foureyes", "event_payload": {"id": id}}
 
 
+def proxy_for(url: str) -> str | None:
+    """The proxy that the standard variables name for an address. Slack's SDK would ignore NO_PROXY."""
+    address = urlsplit(url)
+    proxy = getproxies().get("https" if address.scheme in ("https", "wss") else "http", "").strip()
+    if not proxy or proxy_bypass(address.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
 class Slack:
     user: str
     team: str
@@ -55,7 +68,9 @@ class Slack:
             session=self._session,
             retry_handlers=[],  # Its default would post twice after a dropped connection.
         )
+        self.client.proxy = proxy_for(self.client.base_url)  # Given None to begin with, it would find its own.
         self._blocked: dict[Limit, float] = {}
+        self._failing: dict[str, tuple[int, float, SlackError]] = {}  # By method: how often, when last, and how.
 
     async def close(self) -> None:
         await self._session.close()
@@ -71,10 +86,29 @@ class Slack:
         """Seconds until Slack will take such a call again."""
         return max(0, self._blocked.get(limit, 0) - time.monotonic())
 
+    def trouble(self) -> str | None:
+        """What keeps failing, if anything does."""
+        recent = time.monotonic() - FORGOTTEN
+        errors = [str(error) for times, at, error in self._failing.values() if times >= STREAK and at > recent]
+        return " ".join(["Slack's API keeps failing.", *errors]) if errors else None
+
     async def call(self, method: str, patience: float = 10, /, **args: Any) -> Json:
         return dict((await self._request(method, patience, args)).data)
 
     async def _request(self, method: str, patience: float, args: Json) -> Any:
+        try:
+            reply = await self._attempt(method, patience, args)
+        except SlackError as error:
+            if not error.passing:  # Slack is well enough to say no.
+                self._failing.pop(method, None)
+            elif error.error != "ratelimited":
+                times = self._failing[method][0] if method in self._failing else 0
+                self._failing[method] = times + 1, time.monotonic(), error
+            raise
+        self._failing.pop(method, None)
+        return reply
+
+    async def _attempt(self, method: str, patience: float, args: Json) -> Any:
         args = {name: value for name, value in args.items() if value is not None}
         if self.wait_for(limit := limit_of(method, args.get("channel", ""))):
             raise SlackError(method, "ratelimited", passing=True)

@@ -5,13 +5,14 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+import aiohttp
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_sdk.errors import SlackApiError
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 
 from approvals.roles import Unreachable
-from bot.slack.api import Slack, SlackError
+from bot.slack.api import Slack, SlackError, proxy_for
 from bot.slack.intake import Intake
 from memory.database import Clock
 from memory.schema import Json, Plan
@@ -32,10 +33,33 @@ async def check_app_token(slack: Slack, token: str) -> None:
             raise Refusal(
                 f"Slack refused SLACK_APP_TOKEN ({said}). It is the app-level token, xapp-…, with connections:write."
             ) from None
+    except (aiohttp.ClientError, TimeoutError):
+        raise Refusal("Slack did not answer apps.connections.open. Check the network, and try again.") from None
+
+
+class Client(SocketModeClient):
+    def __init__(self, token: str, slack: Slack) -> None:
+        super().__init__(token, web_client=slack.client, ping_interval=PING)
+        attempts = aiohttp.TraceConfig()
+        attempts.on_request_start.append(self._spend)
+        attempts.freeze()
+        self.aiohttp_client_session.trace_configs.append(attempts)
+
+    async def _spend(self, *_: object) -> None:
+        """An address is good for one attempt. After a failure, the SDK would try the same one for ever."""
+        self.wss_uri = None
+
+    async def issue_new_wss_url(self) -> str:
+        url = await super().issue_new_wss_url()
+        self.proxy = proxy_for(url)
+        return url
 
 
 class Handler(AsyncSocketModeHandler):
-    wanted: Callable[[Json], bool]
+    def __init__(self, intake: Intake, client: Client) -> None:  # Bolt's own would make a client of its choosing.
+        self.app, self.client = intake.app, client
+        self.wanted: Callable[[Json], bool] = intake.wanted
+        client.socket_mode_request_listeners.append(self.handle)  # type: ignore[arg-type]
 
     async def handle(self, client: SocketModeClient, req: SocketModeRequest) -> None:  # type: ignore[override]
         # Most events are chatter and echoes of our own posts, which need not go through Bolt to be ignored.
@@ -48,8 +72,7 @@ class Handler(AsyncSocketModeHandler):
 class Socket:
     def __init__(self, intake: Intake, slack: Slack, token: str, clock: Clock) -> None:
         self._intake, self._slack, self._token, self._clock = intake, slack, token, clock
-        self._handler = Handler(intake.app, token, web_client=slack.client, ping_interval=PING)
-        self._handler.wanted = intake.wanted
+        self._handler = Handler(intake, Client(token, slack))
         self._handler.client.message_listeners.append(self._frame)
         self._hello = asyncio.Event()
         self._unbroken_since = float("inf")
@@ -61,6 +84,16 @@ class Socket:
 
     async def close(self) -> None:
         await self._handler.close_async()  # type: ignore[no-untyped-call]
+
+    async def trouble(self) -> str | None:
+        """Why nothing that people say or click would be heard just now."""
+        client = self._handler.client
+        if await client.is_connected():
+            return None
+        session = client.current_session
+        if session and (not session.closed or isinstance(session.exception(), TimeoutError)):
+            return "The socket to Slack is deaf: it stopped answering pings. Foureyes is reconnecting."
+        return "The socket to Slack is closed. Foureyes is reconnecting."
 
     async def _frame(self, client: Any, frame: Json, raw: str | None) -> None:
         if frame.get("type") == "hello":

@@ -1,13 +1,15 @@
 """What a command needs of its process: an event loop, signals and a log."""
 
 import asyncio
+import json
 import logging
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from bot.cli.terminal import harmless
+from bot.cli.terminal import harmless, redactor
 
 try:
     from uvloop import new_event_loop
@@ -55,10 +57,28 @@ class Masking(logging.Formatter):
         return harmless(super().format(record))
 
 
-def start_logging(level: int = logging.INFO) -> None:
+class JsonLines(logging.Formatter):
+    """Each value is masked before it is encoded, so that no mask can break the line's JSON."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": harmless(record.getMessage()),
+            **redactor.mask(getattr(record, "fields", {})),
+        }
+        if record.exc_info:
+            line["exception"] = harmless(self.formatException(record.exc_info))
+        return json.dumps(line)
+
+
+def start_logging(level: int = logging.INFO, as_json: bool = False) -> None:
     """Log to stderr, masked by `terminal.redactor`. Libraries are heard only when something is wrong."""
     handler = logging.StreamHandler()
-    handler.setFormatter(Masking("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.setFormatter(
+        JsonLines() if as_json else Masking("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
+    )
     # Bolt warns that the token "will be ignored" when it is given both a client and an identity. It is not.
     handler.addFilter(lambda record: "or `authorize` has been used" not in str(record.msg))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])

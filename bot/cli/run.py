@@ -3,20 +3,28 @@
 import logging
 
 from approvals import lint
-from bot.app import running
 from bot.cli.process import start_logging, until_stopped
 from bot.cli.terminal import CONFIG, ConfigFile, redactor
+from bot.ops.operate import operated
 from bot.reload import Reloader
+from memory.settings import Refusal
 
 log = logging.getLogger(__name__)
 
 
-async def run(*, config: ConfigFile = CONFIG) -> None:
-    start_logging()
+async def run(*, config: ConfigFile = CONFIG) -> int:
     reloader = Reloader(config)
-    async with running(reloader, redactor=redactor) as bot:
-        for warning in lint.warnings(reloader.setup.policy):
-            log.warning("%s", warning)
-        log.info("Foureyes is at work in %s. Ctrl-C stops it.", bot.slack.url)
-        await until_stopped()
-        log.info("Stopping. A write in flight gets %g seconds to land.", bot.grace)
+    start_logging(as_json=(as_json := reloader.setup.config.operations.logs == "json"))
+    try:
+        async with operated(reloader, redactor=redactor) as bot:
+            for warning in lint.warnings(reloader.setup.policy):
+                log.warning("%s", warning)
+            log.info("Foureyes is at work in %s. Ctrl-C stops it.", bot.slack.url)
+            await until_stopped()
+            log.info("Stopping. A write in flight gets %g seconds to land.", bot.grace)
+    except Exception as error:
+        if not as_json:
+            raise
+        log.error("%s", error, exc_info=not isinstance(error, Refusal))  # Whatever reads the log expects only JSON.
+        return 1
+    return 0

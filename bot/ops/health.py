@@ -1,0 +1,68 @@
+"""What is wrong with a running bot, in words."""
+
+import logging
+from collections.abc import Coroutine
+from typing import Any, Literal
+
+from bot.app import Bot, Core
+from bot.config import Setup
+from bot.reload import Reloader
+from memory.database import Tx, Unavailable
+from memory.schema import Heard, heard
+
+log = logging.getLogger(__name__)
+PROBE = Heard("health")
+_FORGET = heard.delete().where(heard.c.id == PROBE.id)
+
+
+class Watched(Bot):
+    """A bot that can say how it is."""
+
+    def __init__(self, setup: Setup, parts: Core, reloader: Reloader) -> None:
+        super().__init__(setup, parts, reloader)
+        self.phase: Literal["starting", "at work", "stopping"] = "starting"
+        self._dead: list[str] = []
+
+    async def start(self) -> None:
+        await super().start()
+        self.phase = "at work"
+
+    async def stop(self) -> None:
+        self.phase = "stopping"
+        await super().stop()
+
+    def _background(self, work: Coroutine[Any, Any, None]) -> None:
+        super()._background(self._watch(work))
+
+    async def _watch(self, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except Exception as error:
+            name = getattr(work, "__qualname__", "")
+            log.exception("The background task %s has died", name)
+            self._dead.append(f"The background task {name} has died of {type(error).__name__}. Restart Foureyes.")
+
+    async def troubles(self) -> dict[str, str | None]:
+        """Each part, and what is wrong with it if anything is."""
+        return {
+            "database": await self._database(),
+            "socket": await self.socket.trouble() if self.phase == "at work" else None,
+            "slack_api": self.slack.trouble(),
+            "tasks": " ".join(self._dead) or None,
+        }
+
+    async def _database(self) -> str | None:
+        try:
+            self.db.path.stat()  # SQLite would go on writing to a file that has been deleted.
+            await self.db.write(_probe)
+        except OSError as error:
+            return f"The database cannot be written: {error.strerror}."
+        except Unavailable as trouble:
+            return str(trouble)
+        return None
+
+
+def _probe(tx: Tx) -> None:
+    """A write that leaves nothing behind. An empty commit would succeed on a full disk."""
+    tx.add(PROBE)
+    tx.execute(_FORGET, {})

@@ -1,0 +1,51 @@
+"""Serves /healthz, /readyz and /metrics."""
+
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from bot.ops.health import Watched
+from bot.ops.metrics import Metrics
+from memory.settings import Refusal
+
+log = logging.getLogger(__name__)
+EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
+
+
+@asynccontextmanager
+async def serving(address: str, bot: Watched, metrics: Metrics) -> AsyncIterator[None]:
+    def verdict(*troubles: str | None) -> web.Response:
+        said = bot.db.redactor.mask("\n".join(filter(None, troubles)))
+        return web.Response(status=503 if said else 200, text=f"{said or 'ok'}\n")
+
+    async def alive(_: web.Request) -> web.Response:
+        troubles = await bot.troubles()
+        del troubles["slack_api"]  # A restart mends neither Slack nor a missing scope.
+        return verdict(*troubles.values())
+
+    async def ready(_: web.Request) -> web.Response:
+        return verdict(
+            None if bot.phase == "at work" else f"Foureyes is {bot.phase}.", *(await bot.troubles()).values()
+        )
+
+    async def scrape(_: web.Request) -> web.Response:
+        return web.Response(body=await metrics.scrape(), headers={"Content-Type": EXPOSITION})
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", scrape)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+    await runner.setup()
+    try:
+        host, _, port = address.rpartition(":")
+        try:
+            await web.TCPSite(runner, host.strip("[]"), int(port)).start()
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "This machine has no such address"
+            raise Refusal(f"Cannot listen on {address}: {reason}. Choose another in `operations.listen`.") from None
+        log.info("Health and metrics are at http://%s:%d", host, runner.addresses[0][1])
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,6 +1,5 @@
 """Plays the sample weeks through the real agent, gate and sign-off, on a clock that jumps."""
 
-from datetime import UTC, datetime, timedelta
 from random import Random
 
 from approvals import plans
@@ -20,6 +19,7 @@ from bot.demo.past.shop import PastShop
 from bot.demo.shop_state import DAY, MINUTE
 from bot.demo.workspace import Workspace
 from bot.reload import Reloader
+from bot.reports.schedule import first_period_starts
 from memory import runs
 from memory.schema import Bookmark, Plan
 from tools.executor import Executor
@@ -30,7 +30,7 @@ BUSY = (5, 5, 6, 4, 4, 1, 1)  # Each weekday's share of the requests.
 
 async def fill(setup: Setup, workspace: Workspace, now: float) -> None:
     """Gives an empty database two full digest weeks and this one so far."""
-    since = _week_start(now) - 2 * WEEK
+    since = first_period_starts(setup.config.digest, now) - 2 * WEEK
     clock = Clock(since)
     db = HastyDatabase(setup.database, clock)
     try:
@@ -48,12 +48,6 @@ async def fill(setup: Setup, workspace: Workspace, now: float) -> None:
         await db.write(lambda tx: tx.add(Bookmark(OUTBOX, tx.seq)))  # None of it is news for the channels.
     finally:
         await db.close()
-
-
-def _week_start(now: float) -> float:
-    """Where the latest digest's period ended. The sample's is due on Monday at 09:00 UTC, and covers whole days."""
-    day = datetime.fromtimestamp(now - 9 * HOUR, UTC)
-    return (day - timedelta(day.weekday())).replace(hour=0, minute=0, second=0, microsecond=0).timestamp()
 
 
 class Team:
@@ -103,7 +97,7 @@ class Team:
         match episode.response:
             case "sign" | "settle":
                 eligible = [each for each in (APPROVER, SECOND_APPROVER) if each not in plan.editors]
-                approvers = dice.sample(eligible, SIGNATURES[plan.signoff])
+                approvers = eligible[: SIGNATURES[plan.signoff]]
                 for order, signer in enumerate([plan.requester] if plan.signoff == "confirm" else approvers):
                     self._clock.now += order * dice.uniform(20, 3 * MINUTE)
                     await signoff.approve(plan.id, plan.seal, signer)

@@ -51,7 +51,7 @@ function file({ id, name, title, description, image }) {
     "a.file",
     { href, download: name },
     h("b", {}, title),
-    image ? h("img", { src: href, alt: description || title }) : h("small", {}, `Download ${name}`),
+    image ? h("img", { src: href, alt: description || title }) : h("small", {}, title === name ? "Download" : `Download ${name}`),
   );
 }
 

@@ -199,7 +199,7 @@ class Database:
     async def purge(self, rebuild: bool = False) -> None:
         """Empty the write-ahead log, unless a long read holds it: then `lingering` stays set.
 
-        `rebuild` first writes the whole file afresh, and no change can commit meanwhile.
+        `rebuild` first writes the file afresh, in case a page kept scraps of a row that moved. Nothing commits meanwhile.
         """
 
         def empty(connection: sqlite3.Connection) -> bool:
@@ -209,8 +209,10 @@ class Database:
             return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
         self.lingering = True
-        with suppress(sqlite3.OperationalError):
+        try:
             self.lingering = not await self._apart(empty)
+        except sqlite3.OperationalError as error:
+            raise _unavailable(error) from error
 
     async def _apart(self, work: Callable[[sqlite3.Connection], T]) -> T:
         connection = self._connect()

@@ -1,6 +1,6 @@
 """Erases one person's words: their runs, what they said on other people's, and the copies of both."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ TOLD = ("plan.cancelled", "attempt.refused")
 _j = chain.c
 _ACTS = journal.WHOLE.where(_j.actor == sa.bindparam("person"), _j.kind != erasure.KIND)
 _PASSED = journal.BARE.where(_j.kind == "hold.passed")
+_FOLLOWED = journal.BARE.where(_j.run == sa.bindparam("run"), _j.kind + "" == "plan.followed")
 _DURING = sa.select(_j.run).distinct().where(_j.at.between(sa.bindparam("since"), sa.bindparam("until")))
 _NO_RUN = journal.WHOLE.where(_j.run == "", payloads.c.seq.is_not(None))
 
@@ -35,6 +36,7 @@ class Traces:
     whole: set[str] = field(default_factory=set)  # Runs that they asked for or edited, and follow-ups of those.
     near: set[str] = field(default_factory=set)  # Runs that may hold copies.
     later: set[str] = field(default_factory=set)  # Those among them whose model was told what came before.
+    rejected: set[str] = field(default_factory=set)  # Those in which the model was told their reason.
     holds: dict[str, Hold] = field(default_factory=dict)
     phrases: set[str] = field(default_factory=set)
 
@@ -42,33 +44,33 @@ class Traces:
         if run in self.whole:
             return erasure.worded(db, run)
         worded = erasure.worded(db, run, read=True)
-        refused = any(e.kind == "plan.rejected" and e.actor == self.person for e in journal.of_run(db, run))
+        # Two people may ask in the same words, which makes neither request a copy.
+        own = "".join(each.payload["text"] for each in worded if each.kind == "run.started" and _typed(each))
+        phrases = [phrase for phrase in self.phrases if phrase not in own]
         found = [
             each
             for each in worded
-            if self._theirs(each)
+            if self._theirs(each, phrases)
             or (run in self.later and each.payload.get("opening", {}).get("earlier"))
-            or (refused and each.kind == "call.returned" and each.facts["outcome"] == "rejected")
+            or (run in self.rejected and each.kind == "call.returned" and each.facts["outcome"] == "rejected")
         ]
         return worded if any(each.kind in WHOLE_RUN for each in found) else found
 
     def outside_runs(self, db: Reader) -> list[Entry]:
-        return [
-            each
-            for each in journal.entries(db, _NO_RUN)
-            if each.kind not in erasure.SHARED
-            and not (each.kind == "hold.placed" and db.get(Hold, each.subject).lifted is None)
-            and (self._theirs(each) or (each.kind == "hold.placed" and each.subject in self.holds))
-        ]
+        def goes(entry: Entry) -> bool:
+            if entry.kind == "hold.placed":
+                return entry.subject in self.holds and self.holds[entry.subject].lifted is not None
+            return entry.kind not in erasure.SHARED and self._theirs(entry, self.phrases)
 
-    def _theirs(self, entry: Entry) -> bool:
-        if entry.actor == self.person:
-            return True
-        if (entry.kind in TOLD or entry.facts.get("cause") == "hold") and any(
-            hold.created <= entry.at <= (hold.lifted or entry.at) for hold in self.holds.values()
-        ):
-            return True
-        return any(phrase in text for text in _texts(entry.payload) for phrase in self.phrases)
+        return list(filter(goes, journal.entries(db, _NO_RUN)))
+
+    def _theirs(self, entry: Entry, phrases: Collection[str]) -> bool:
+        stopped = entry.kind in TOLD or entry.facts.get("cause") == "hold"
+        return (
+            entry.actor == self.person
+            or (stopped and any(hold.created <= entry.at <= (hold.lifted or entry.at) for hold in self.holds.values()))
+            or any(phrase in text for text in _texts(entry.payload) for phrase in phrases)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,27 +91,38 @@ class Survey:
 
 
 def _trace(db: Reader, person: str) -> Traces:
-    traces, spoke = Traces(person), dict[tuple[str, str], float]()
+    traces, spoke = Traces(person), list[Run | Hold]()
     held = {each.subject for each in journal.entries(db, _PASSED) if each.facts["holder"] == person}
     for entry in journal.entries(db, _ACTS, person=person):
-        if entry.kind in ("hold.placed", "hold.lifted"):
-            held.add(entry.subject)
-        if entry.kind in ("run.started", "plan.edited"):
-            traces.whole.add(entry.run)
-        if entry.run and (run := db.find(Run, entry.run)):
-            traces.near.add(run.id)
-            if run.id in traces.whole or entry.kind == "plan.rejected":
-                spoke.setdefault((run.channel, run.thread), run.created)
+        traces.near.add(entry.run)
+        match entry.kind:
+            case "run.started" | "plan.edited":
+                traces.whole.add(entry.run)
+                spoke.append(db.get(Run, entry.run))
+            case "plan.rejected":
+                traces.rejected.add(entry.run)
+                spoke.append(db.get(Run, entry.run))
+            case "hold.placed":
+                held.add(entry.subject)
+            case "hold.lifted":
+                spoke.append(db.get(Hold, entry.subject))
         if _typed(entry):
             traces.phrases |= {text[:PREFIX] for text in _texts(entry.payload) if len(text) >= DISTINCT}
-    for hold in (db.get(Hold, id) for id in held):
-        traces.holds[hold.id] = hold
-        if hold.kind == "takeover":
-            where = (hold.channel, hold.thread)
-            spoke[where] = min(hold.created, spoke.get(where, hold.created))
-        traces.near |= {run for (run,) in db.rows(_DURING, since=hold.created, until=hold.lifted or db.now) if run}
-    for (channel, thread), since in spoke.items():
-        _follow_thread(db, traces, runs.in_thread(db, channel, thread), since)
+    traces.holds = {id: db.get(Hold, id) for id in held}
+    for hold in traces.holds.values():
+        if hold.kind == "freeze":
+            traces.near |= {run for (run,) in db.rows(_DURING, since=hold.created, until=hold.lifted or db.now)}
+    for place in [*spoke, *traces.holds.values()]:
+        for run in runs.in_thread(db, place.channel, place.thread) if place.thread else ():
+            traces.near.add(run.id)
+            if run.created >= place.created:
+                traces.later.add(run.id)
+    unfollowed = list(traces.whole)
+    while unfollowed:  # Undo and Request again copy a card's arguments and its request.
+        copies = {each.facts["by"] for each in journal.entries(db, _FOLLOWED, run=unfollowed.pop())} - traces.whole
+        traces.whole |= copies
+        unfollowed += copies
+    traces.near.discard("")
     return traces
 
 
@@ -118,15 +131,6 @@ def _typed(entry: Entry) -> bool:
     if entry.kind == "run.started":
         return bool(entry.facts["origin"] == "slack")
     return entry.kind in ("plan.rejected", "plan.remarked", "glass.broken", "hold.placed", "hold.lifted")
-
-
-def _follow_thread(db: Reader, traces: Traces, thread: Iterable[Run], since: float) -> None:
-    for run in thread:
-        traces.near.add(run.id)
-        if run.created >= since:
-            traces.later.add(run.id)
-        if run.id in traces.whole:  # Undo and Request again copy a card's arguments and its request.
-            traces.whole |= {each.facts["by"] for each in journal.of_run(db, run.id) if each.kind == "plan.followed"}
 
 
 def _texts(value: Any) -> Iterator[str]:

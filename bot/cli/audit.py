@@ -199,10 +199,10 @@ async def erase(
         if found.payloads and not yes:
             _confirm(f"This erases the words of {id} for good: {what}.")
         await people.erase(db, found, local.operator().id)
-        for _attempt in range(5):
-            await db.purge(rebuild=bool(found.payloads) and not _attempt)
-            if not db.lingering:
-                break
+        await db.purge(rebuild=True)
+        for _attempt in range(10):
+            if db.lingering:
+                await db.purge()
     if as_json:
         say_json(
             {

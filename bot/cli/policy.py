@@ -1,26 +1,40 @@
-"""`foureyes policy check`."""
+"""`foureyes policy check` and `foureyes policy rehearse`."""
 
-from dataclasses import replace
+from collections import Counter
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from cyclopts import App, Parameter
+from rich.console import Console
 
 from approvals import lint
+from approvals.gate import Gate
 from approvals.policy import Policy
 from approvals.roles import Roles, Unreachable
 from bot.app import Core, core
 from bot.cli import calls, local
 from bot.cli.explain import explain
 from bot.cli.report import Report, Section
-from bot.cli.terminal import CONFIG, AsJson, ConfigFile, redactor
+from bot.cli.runs import Since, recorded
+from bot.cli.terminal import CONFIG, AsJson, ConfigFile, redactor, say, say_json, say_table
 from bot.config import Setup
+from bot.reports import rehearsal, wording
+from bot.reports.periods import moment
+from bot.reports.rehearsal import KINDS, Rehearsal
+from bot.reports.verdicts import DOUBTS
 from bot.slack import checks
 from bot.slack.blocks import count
 from memory.settings import Refusal
+from tools.executor import Executor
 
 policy = App(name="policy")
+LISTED = 20  # Differences of each kind.
+UNREHEARSED = (
+    "Not rehearsed: what people and the model would have done next, `requires`, holds, and whether there are enough "
+    "signers (`foureyes policy check` tells that)."
+)
 
 
 @policy.command
@@ -62,6 +76,57 @@ async def check(
                 else:
                     await quorums(setup.policy, parts.gate.roles(), report["Quorums"])
     report.finish(as_json)
+
+
+@policy.command
+async def rehearse(
+    proposed: Path, /, *, since: Since = "", config: ConfigFile = CONFIG, as_json: AsJson = False
+) -> None:
+    """List the past calls that another configuration would have decided differently. Nothing is run or recorded.
+
+    Parameters
+    ----------
+    proposed
+        The configuration to try, such as an edited copy of foureyes.yaml. The record is that of --config.
+    """
+    new = local.load(proposed, need_variables=False).policy
+    async with recorded(config) as (db, zone):
+        gate = Gate(db, new, local.Offline(), Executor({}, redactor))  # With no adapters, it can call nothing.
+        with Console(stderr=True).status("Rehearsing"):
+            found = await rehearsal.rehearse(gate, moment(since, db.clock(), zone) if since else 0)
+    counts = Counter(each.kind for each in found.differences)
+    if as_json:
+        listed = {"counts": {kind: counts[kind] for kind in KINDS}, "differences": list(map(asdict, found.differences))}
+        return say_json(vars(found) | listed | {"limits": _limits(found)})
+    parts = ", ".join(count(found.rehearsed[f"{noun}s"], noun) for noun in ("card", "read", "refusal"))
+    say(
+        (f"{counts.total():,} of {count(found.rehearsed.total(), 'past decision')} would differ", "bold"),
+        f" ({parts}).",
+    )
+    for kind in filter(counts.get, KINDS):
+        say(
+            (f"\n{KINDS[kind].capitalize()}: {counts[kind]:,}", "bold"),
+            f", of which the latest {LISTED} (--json has all)" * (counts[kind] > LISTED),
+        )
+        rows = (
+            [it.card or it.run, wording.local(it.at, zone, "%Y-%m-%d %H:%M"), ", ".join(dict.fromkeys(it.tools)), it.was, it.now, it.why]
+            for it in [each for each in found.differences if each.kind == kind][-LISTED:]
+        )  # fmt: skip
+        say_table(["Id", f"When ({zone})", "Tool", "Was", "Would be", "Why"], rows)
+    return say("\n", "\n".join(_limits(found)))
+
+
+def _limits(found: Rehearsal) -> list[str]:
+    said = [f"Cannot tell for {count(number, 'decision')}: {DOUBTS[doubt]}." for doubt, number in found.unknown.items()]
+    if found.assumed:
+        said.append(f"Assumed for {count(found.assumed, 'decision')}: the requester was in a user group that may ask.")
+    if found.uncounted:
+        said.append(f"Running totals may be too low: they lack {count(found.uncounted, 'erased card')}.")
+    return [
+        *said,
+        "Past membership of user groups is not on record, so a signer is taken to have been in them.",
+        UNREHEARSED,
+    ]
 
 
 def loaded(path: Path, section: Section) -> Setup | None:

@@ -1,0 +1,157 @@
+"""What a proposed policy says of past calls, as far as the journal lets anyone tell."""
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import cast
+
+from pydantic_core import to_json
+
+from approvals import facts
+from approvals.drafts import Draft
+from approvals.gate import Gate
+from approvals.policy import Asker, Decision
+from approvals.refusals import Invalid
+from approvals.roles import Person, Place, Roles
+from approvals.settings import DM
+from bot.reports.totals import Tally
+from memory.runs import is_dm
+from memory.schema import Json, Signoff
+from memory.settings import Refusal
+from memory.transcript import Call
+from tools import arguments, templates
+
+BARRED = ("denied", "unlisted", "invalid")
+DOUBTS = {
+    "erased": "their arguments have been erased",
+    "groups": "it turns on who was in a user group, or had an e-mail address, at the time",
+    "profile": "a rule reads a person's name or address, or a channel's name or privacy, as it was at the time",
+    "privacy": "the tool is sensitive, and whether the channel was private at the time is not on record",
+}
+# Any use of a rule's `requester` or `channel`, but for the fields that the journal holds.
+UNRECORDED = re.compile(r"""(?<![\w."'])(?:requester\b(?!\.(?:id|roles)\b)|channel\b(?!\.(?:id|dm)\b))""")
+
+
+@dataclass(frozen=True, slots=True)
+class Past:
+    """A call, and what is known of its circumstances."""
+
+    call: Call
+    audience: Json = field(default_factory=dict)  # Whom a message was found to reach.
+    private: bool | None = None  # Whether its channel was, if that is known.
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    ruling: str  # A sign-off, or one of BARRED.
+    why: str
+    approvers: list[list[str]] = field(default_factory=list)
+    doubt: str = ""  # Why the ruling is only a guess.
+    assumed: bool = False  # That the requester was in a group that may ask.
+
+
+class _Reached(Roles):
+    """A message's recipient as its card described them."""
+
+    audience: Json
+
+    async def person(self, id: str) -> Person:
+        return Person(id, id, barred="an outsider" * self.audience.get("outsiders", False))
+
+    async def place(self, id: str) -> Place:
+        return Place(id, id, shared=self.audience.get("outsiders", False), size=self.audience.get("size", 0))
+
+
+class Judge:
+    def __init__(self, gate: Gate) -> None:
+        self._gate, self._policy, self._access = gate, gate.policy, gate.policy.access
+        self._reached = _Reached(self._access, gate.directory)
+        self._doubts = {name: self._doubt(name) for name in self._policy.tools}
+        self.totalled = {
+            name for name in self._policy.tools if any("total" in rule.when for rule in self._policy.rules(name))
+        }
+        self.tally = Tally()
+
+    def _doubt(self, tool: str) -> str:
+        for rule in self._policy.rules(tool):
+            if UNRECORDED.search(rule.when):
+                return "profile"
+            named = [role for role in self._access.roles if role in rule.when.lower()]
+            if "requester.roles" in rule.when and self.holds("", named or self._access.roles) is None:
+                return "groups"
+        return ""
+
+    def holds(self, user: str, names: Collection[str]) -> bool | None:
+        """None if only Slack could have said, at the time."""
+        principals = self._access.expand(names)
+        return user in principals or (None if any(each[0] not in "UW" for each in principals) else False)
+
+    def count(self, id: str, tool: str, args: Json) -> None:
+        if tool in self.totalled:
+            self.tally.add(id, Draft(Call(id, tool, ""), self._policy.tools[tool], args))
+
+    def try_out(self, id: str, call: Call) -> None:
+        """Count a call that never became an action, if it is valid."""
+        if call.tool in self.totalled:
+            with suppress(Refusal):
+                self.count(id, call.tool, arguments.parse(self._policy.tools[call.tool], call.arguments).values)
+
+    def unlisted(self, tool: str, channel: str) -> Verdict | None:
+        if tool in self._policy.whitelist(key := DM if is_dm(channel) else channel):
+            return None
+        return Verdict("unlisted", f"{tool} is not a tool of {key or 'the command line'}")
+
+    async def verdict(self, past: Past, user: str, channel: str, at: float) -> Verdict:
+        """The gate's checks, in the gate's order. The call must have been counted already."""
+        if unlisted := self.unlisted(past.call.tool, channel):
+            return unlisted
+        dm = is_dm(channel)
+        private = True if dm or not channel else past.private
+        place = Place(channel, private=private is not False, dm=dm)
+        roles = [role for role in self._access.roles if self._policy.reads_roles and self.holds(user, [role])]
+        asker = Asker(Person(user, user), place, roles)
+        try:
+            draft = self._gate.validate(self._policy, place, past.call)
+            if draft.tool.message:
+                self._reached.audience = past.audience
+                _, draft.floor = await facts.audience(draft, self._access.messages, self._reached)
+        except Refusal as why:
+            return Verdict("invalid" if isinstance(why, Invalid) else "denied", str(why))
+        verdict = self._rated(draft, asker, at)
+        if verdict.ruling != "denied" and (check := draft.tool.check):
+            args = templates.fill(check.args, draft.args)
+            read = self._rated(Draft(past.call, self._policy.tools[check.tool], args), asker, at)
+            if read.ruling != "auto":
+                return Verdict("denied", f"its check, {check.tool}, is not free to run: {read.why}", doubt=read.doubt)
+        if draft.tool.sensitive and private is None and verdict.ruling != "denied":
+            return Verdict(verdict.ruling, verdict.why, doubt="privacy")
+        return verdict
+
+    def _rated(self, draft: Draft, asker: Asker, at: float) -> Verdict:
+        decision = self._policy.decide(draft.tool, draft.args, asker, self.tally.totals(draft, at), draft.floor)
+        doubt, why = self._doubts[draft.tool.name], "; ".join(decision.why)
+        if decision.signoff == "deny":
+            return Verdict("denied", why, doubt=doubt)
+        lists = [] if asker.person.operator else decision.requesters
+        held = [self.holds(asker.person.id, names) for names in lists]
+        if False in held:
+            return Verdict("denied", f"only {', '.join(lists[held.index(False)])} may ask", doubt=doubt)
+        return Verdict(decision.signoff, why, decision.approvers, doubt, None in held)
+
+
+def together(verdicts: Sequence[Verdict]) -> Verdict:
+    """The calls of one card stand or fall as one."""
+    if barred := [each for each in verdicts if each.ruling in BARRED]:
+        return min(barred, key=lambda each: bool(each.doubt))
+    decision = Decision.together(
+        [Decision(cast(Signoff, each.ruling), each.approvers, [], [each.why]) for each in verdicts]
+    )
+    doubt = max(each.doubt for each in verdicts)
+    return Verdict(
+        decision.signoff, "; ".join(decision.why), decision.approvers, doubt, any(each.assumed for each in verdicts)
+    )
+
+
+def call_of(id: str, tool: str, args: Json) -> Call:
+    return Call(id, tool, to_json(args).decode())

@@ -90,7 +90,7 @@ def _disarm(tx: Tx, who: Person, policy: Policy | None, reached: int, replaced: 
 def _doubt(tx: Tx, card: Card) -> None:
     """Unknown, and not cancelled: that blocks a repeat and counts in running totals until a person has looked."""
     for action in card.actions:
-        if action.state in ledger.OPEN and (action.facts["risk"] != "readonly" or action.state == "running"):
+        if action.state in ledger.OPEN and (action.writes or action.state == "running"):
             facts = {"action": action.id, "tool": action.tool, "outcome": "unknown", "restored": True}
             plans.note(tx, "action.ended", card.plan, {"summary": DOUBT}, **facts)
             tx.change(action, state="unknown", began=action.began or tx.now, ended=tx.seq, summary=DOUBT)

@@ -11,6 +11,7 @@ from memory.database import Database, Reader, Tx
 from memory.journal import Entry
 from memory.schema import Hold, Run, payloads
 from memory.schema import journal as chain
+from memory.schema import runs as run_rows
 
 BATCH = 20  # Runs in one transaction, which a click may have to wait for.
 DISTINCT = 12  # Characters. Anything shorter turns up in other people's text by chance.
@@ -20,11 +21,19 @@ WHOLE_RUN = ("run.started", "calls.chosen", "plan.proposed", "plan.edited")
 # A hold's reason is repeated to whoever it stops.
 TOLD = ("plan.cancelled", "attempt.refused")
 
-_j = chain.c
+_j, _r = chain.c, run_rows.c
 _ACTS = journal.WHOLE.where(_j.actor == sa.bindparam("person"), _j.kind != erasure.KIND)
 _PASSED = journal.BARE.where(_j.kind == "hold.passed")
 _FOLLOWED = journal.BARE.where(_j.run == sa.bindparam("run"), _j.kind + "" == "plan.followed")
 _DURING = sa.select(_j.run).distinct().where(_j.at.between(sa.bindparam("since"), sa.bindparam("until")))
+_CONVERSATION = sa.union(
+    sa.select(run_rows).where(_r.channel == sa.bindparam("channel"), _r.thread == sa.bindparam("thread")),
+    sa.select(run_rows).where(
+        _r.channel + "" == sa.bindparam("channel"),
+        _r.created >= sa.bindparam("since"),
+        _r.created < sa.bindparam("until"),
+    ),
+)
 _NO_RUN = journal.WHOLE.where(_j.run == "", payloads.c.seq.is_not(None))
 
 
@@ -113,7 +122,10 @@ def _trace(db: Reader, person: str) -> Traces:
         if hold.kind == "freeze":
             traces.near |= {run for (run,) in db.rows(_DURING, since=hold.created, until=hold.lifted or db.now)}
     for place in [*spoke, *traces.holds.values()]:
-        for run in runs.in_thread(db, place.channel, place.thread) if place.thread else ():
+        # In a DM, people carry on without a thread.
+        until = place.created + runs.IDLE * runs.is_dm(place.channel)
+        where = {"channel": place.channel, "thread": place.thread, "since": place.created, "until": until}
+        for run in db.all(Run, _CONVERSATION, **where) if place.thread else ():
             traces.near.add(run.id)
             if run.created >= place.created:
                 traces.later.add(run.id)
@@ -130,7 +142,7 @@ def _typed(entry: Entry) -> bool:
     """Whether the payload is what its actor typed, and not Foureyes's own wording, which others share."""
     if entry.kind == "run.started":
         return bool(entry.facts["origin"] == "slack")
-    return entry.kind in ("plan.rejected", "plan.remarked", "glass.broken", "hold.placed", "hold.lifted")
+    return entry.kind in ("plan.rejected", "run.remarked", "glass.broken", "hold.placed", "hold.lifted")
 
 
 def _texts(value: Any) -> Iterator[str]:

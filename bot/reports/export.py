@@ -21,7 +21,7 @@ CHANGE = (
     "erased", "entry",
 )  # fmt: skip
 ENTRY = ("seq", "at", "kind", "run", "subject", "actor", "facts", "digest", "hash", "salt", "payload")
-ON_CARD = ("earlier", "later", "why", "evidence", "rationale", "requester_counts")
+ON_CARD = ("earlier", "later", "why", "evidence", "rationale", "edited_because", "requester_counts")
 # Spreadsheets skip leading blanks, and some take the full-width signs too.
 FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 

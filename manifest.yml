@@ -13,7 +13,7 @@ features:
   slash_commands:
     - command: /foureyes
       description: Take over, freeze, or see what is going on
-      usage_hint: status | takeover | resume | freeze | unfreeze | digest | help
+      usage_hint: status | takeover | resume | freeze | unfreeze | show | digest | help
       should_escape: true  # A #channel then arrives with its id.
   shortcuts:
     - name: Take over

@@ -1,6 +1,7 @@
 """Emergency control: who may stop, take over, freeze and hand back. None of it needs the model."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from pydantic_core import to_json
 
@@ -13,6 +14,7 @@ from memory.schema import Hold, Json, Run
 from memory.settings import Refusal
 from memory.transcript import Call
 
+T = TypeVar("T")
 REVIEWERS = 10
 REMEMBERED = 7 * 86400
 
@@ -22,15 +24,23 @@ class Control:
         self._gate = gate
         self._db = gate.db
 
+    async def _urgently(self, check: Callable[[Roles], Awaitable[T]]) -> T:
+        """Check someone's right to pull a brake."""
+        try:
+            return await check(self._gate.roles())
+        except Unreachable:  # A brake must work while Slack's API does not, so what was last known will do.
+            return await check(self._gate.roles(REMEMBERED))
+        except Refusal:  # They may have come on call this minute.
+            return await check(self._gate.roles(0))
+
     async def _brake(self, user: str) -> str:
         """Require on-call, and give their name."""
-        try:
-            await (roles := self._gate.roles()).require_on_call(user)
-        except Unreachable:  # A brake must work while Slack's API does not, so what was last known will do.
-            await (roles := self._gate.roles(REMEMBERED)).require_on_call(user)
-        except Refusal:  # They may have come on call this minute.
-            await (roles := self._gate.roles(0)).require_on_call(user)
-        return (await roles.person(user)).name
+
+        async def check(roles: Roles) -> str:
+            await roles.require_on_call(user)
+            return (await roles.person(user)).name
+
+        return await self._urgently(check)
 
     async def _has_a_say(self, run: Run, user: str, roles: Roles) -> bool:
         if user == run.requester:
@@ -45,9 +55,13 @@ class Control:
     async def stop(self, found: Sequence[Run], user: str) -> None:
         if not (live := [run for run in found if run.state in runs.LIVE]):
             raise Refusal("Nothing is running here.")
-        roles = self._gate.roles()
-        if not (mine := [run for run in live if await self._has_a_say(run, user, roles)]):
-            raise Refusal("Only the requester, an approver or on-call can stop this.")
+
+        async def check(roles: Roles) -> list[Run]:
+            if not (mine := [run for run in live if await self._has_a_say(run, user, roles)]):
+                raise Refusal("Only the requester, an approver or on-call can stop this.")
+            return mine
+
+        mine = await self._urgently(check)
         if not any(await self._db.write(lambda tx: [holds.stop(tx, run.id, user) for run in mine])):
             raise Refusal("That run had just ended.")
 
@@ -81,11 +95,14 @@ class Control:
         await self._db.write(apply)
 
     async def hand_off(self, id: str, seq: int, user: str) -> None:
-        if not await self._has_a_say(await self._db.read(Reader.get, Run, id), user, self._gate.roles()):
+        run, roles = await self._db.read(Reader.get, Run, id), self._gate.roles()
+        if not await self._has_a_say(run, user, roles):
             raise Refusal("Only the requester, an approver or on-call can hand this off.")
-        await self._db.write(
-            lambda tx: runs.hand_off(tx, _paused(tx, id, seq), user, journal.entry(tx, seq).payload["reason"])
+        page, reason = (
+            await roles.on_call_outside(run.channel),
+            (await self._db.read(journal.entry, seq)).payload["reason"],
         )
+        await self._db.write(lambda tx: runs.hand_off(tx, _paused(tx, id, seq), user, reason, page))
 
     async def take_over(self, channel: str, thread: str, user: str, reason: str = "") -> Hold:
         name = await self._brake(user)
@@ -137,8 +154,7 @@ async def reviewers(gate: Gate, run: Run, max_age: float = RECENT) -> list[str]:
     roles, policy = gate.roles(max_age), gate.policy
     place = await roles.place(run.channel)
     names = policy.channel(place.key).approvers or policy.access.approvals.approvers
-    among = await gate.directory.members(place.id) if place.private else None
-    return await roles.eligible([names], REVIEWERS, (), among) or [run.requester]
+    return await roles.eligible([names], REVIEWERS, (), await roles.readers(place)) or [run.requester]
 
 
 def _paused(db: Reader, id: str, seq: int) -> Run:

@@ -1,29 +1,28 @@
 """What a signer is told beside the arguments. All of it comes from the journal or a live read, none from the model."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pydantic_core import to_json
-
 from approvals.drafts import Draft
+from approvals.plans import Card
+from approvals.policy import Asker
 from approvals.refusals import Forbidden
 from approvals.roles import Roles
 from approvals.settings import Messages
+from approvals.sources import Sources
 from memory.journal import fingerprint
-from memory.schema import Json, Signoff
+from memory.schema import Json, Run, Signoff
 from memory.settings import Refusal
 from memory.transcript import Transcript
 from memory.window import condense
 from tools import templates
 from tools.expressions import Undecided, select
-from tools.spec import CHANGES, Check
+from tools.spec import CHANGES, Check, Tool
 
 WHOLE = "state"  # What the card calls a check that watches everything.
-# In prose, only what could steer an action is traced: links, addresses and ids.
-POINTERS = re.compile(r"\w{1,20}://[^\s<>|]+|[\w.+-]{1,64}@[\w-]+\.[\w.-]+|\b[A-Za-z]{2,10}-\d+")
 BROADCAST = re.compile(r"<!(?:here|channel|everyone|subteam)\b")
 
 
@@ -64,63 +63,59 @@ def evidence(transcript: Transcript) -> list[Json]:
     return list(latest.values())
 
 
-class Sources:
-    """Traces an argument to the requester's own words, to a field that a tool returned, or to neither."""
-
-    def __init__(self, words: Sequence[str], transcript: Transcript) -> None:
-        self._words = re.sub(r"(?<=\d),(?=\d{3})", "", "\n".join(words)).casefold()
-        self._results = [
-            (entry.facts["tool"], to_json(entry.payload.get("data")).decode().casefold(), entry.payload.get("args", {}))
-            for entry in transcript.results()
-            if entry.facts["outcome"] == "succeeded"
+def story(
+    run: Run,
+    asker: Asker,
+    drafts: Sequence[Draft],
+    transcript: Transcript,
+    history: Sequence[Transcript],
+    again: Card | None,
+) -> Json:
+    """The request, the evidence and the reasoning behind a plan. It also notes on each draft where its values came from."""
+    assert transcript.turn
+    told = {
+        "where": asker.place.key, "closed": asker.place.private, "name": asker.person.name, "origin": run.origin,
+        "since": min(run.created, float(run.message)) if run.origin == "slack" else run.created,
+        "asked": transcript.asked, "earlier": [], "evidence": evidence(transcript),
+        "rationale": "\n".join(dict.fromkeys(each.rationale for each in drafts if each.rationale)) or transcript.turn.text,
+    }  # fmt: skip
+    if run.origin == "slack":
+        words = [
+            each.asked
+            for each in history
+            if each.request.actor == run.requester and each.request.facts["origin"] == "slack"
         ]
-
-    def trace(self, draft: Draft) -> list[Json]:
-        """Each value that the requester did not give: `kind` is "field", "text" (buried in output) or "nowhere"."""
-        found = []
-        for name, schema in draft.tool.properties.items():
-            if name in draft.args and draft.args[name] != schema.get("default"):
-                listed = "enum" in schema or (
-                    draft.tool.message and name == draft.tool.message.recipient and draft.tool.adapter == "slack"
-                )
-                for value in list(dict.fromkeys(_traceable(draft.args[name])))[:200]:
-                    if (source := self._source(value)) and not (listed and source["kind"] != "text"):
-                        found.append({"name": name, "value": value, **source})
-        return found
-
-    def _source(self, value: str | float) -> Json | None:
-        text = re.escape(value.casefold() if isinstance(value, str) else f"{value:.15g}")
-        alone = re.compile(
-            rf"(?<![\w.]){text}(?:\.0+)?(?!\w|\.\w)" if not isinstance(value, str) else rf"(?<!\w){text}(?!\w)"
+        sources = Sources(
+            [*words, transcript.asked], (entry for each in (transcript, *history) for entry in each.results())
         )
-        if alone.search(self._words):
-            return None
-        quoted = re.escape(to_json(value).decode().casefold())
-        field = re.compile(rf"(?:^|[:,\[])(?:{quoted}|\"?{text}(?:\.0+)?\"?)(?:$|[,\]}}])")
-        for pattern, kind in ((field, "field"), (alone, "text")):
-            for tool, data, args in self._results:
-                # A result that only echoes the model's own argument says nothing of where that came from.
-                if pattern.search(data) and (
-                    kind == "text" or value not in args.values() or not self._buried(alone, field)
-                ):
-                    return {"kind": kind, "tool": tool}
-        return {"kind": "nowhere"}
-
-    def _buried(self, alone: re.Pattern[str], field: re.Pattern[str]) -> bool:
-        """Whether the value first turned up inside some text."""
-        first = next((data for _, data, _ in self._results if alone.search(data)), "")
-        return not field.search(first)
+        for draft in drafts:
+            draft.facts["sources"] = sources.trace(draft)
+        told["earlier"] = words[-2:]
+    elif again:  # Asking again must not wash a card clean of what gave its first signers pause.
+        traced = {action.twin: action.facts.get("sources", []) for action in again.actions}
+        for draft in drafts:
+            draft.facts["sources"] = traced.get(draft.twin, [])
+        told |= {key: again.plan.facts[key] for key in ("later", "evidence", "rationale") if key in again.plan.facts}
+    return told
 
 
-def _traceable(value: Any) -> Iterator[str | float]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _traceable(item)
-    elif isinstance(value, str):
-        prose = len(value) > 200 or len(value.split()) > 1
-        yield from (each.rstrip(".,;:)") for each in POINTERS.findall(value)) if prose else filter(None, [value])
-    elif type(value) in (int, float) and abs(value) < 1e300:
-        yield value
+def looks_at(tool: Tool, args: Json) -> str | None:
+    """Equal for two writes whose checks read the same thing."""
+    return fingerprint(tool.check.tool, templates.fill(tool.check.args, args)) if tool.check else None
+
+
+def project(drafts: Sequence[Draft], readings: Sequence[Any]) -> None:
+    """Note what each write will change. A later step starts from where the plan's earlier ones leave things."""
+    left: dict[str | None, Any] = {}
+    for draft, data in zip(drafts, readings, strict=True):
+        if check := draft.tool.check:
+            draft.facts |= watched(check, data)
+            if (key := looks_at(draft.tool, draft.args)) in left:
+                data = left[key]
+                draft.facts["from"] = watched(check, data)["before"] if data else {}
+            after = draft.facts["after"] = expected(check, data, draft.args) if data is not None else {}
+            known = isinstance(data, dict) and set(draft.facts["before"]) <= after.keys() & data.keys()
+            left[key] = data | after if known else None
 
 
 async def audience(draft: Draft, settings: Messages, roles: Roles) -> tuple[Json, tuple[Signoff, str]]:

@@ -4,63 +4,29 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_core import to_json
 
-from approvals import facts, holds, ledger, order, plans
+from approvals import facts, ledger, order, plans
+from approvals.batch import Batch, commit
 from approvals.drafts import Draft
 from approvals.policy import SIGNATURES, Asker, Decision, Policy
 from approvals.refusals import Forbidden, Invalid, NotYet
-from approvals.roles import OPERATOR, RECENT, Directory, Place, Roles, Unreachable, who
+from approvals.roles import OPERATOR, RECENT, Directory, Place, Roles, who
 from memory import runs
-from memory.database import Database, Reader, Tx, Unavailable
+from memory.database import Database, Reader
 from memory.journal import Entry
-from memory.schema import Json, Run
+from memory.schema import Run
 from memory.settings import Refusal, suggest
 from memory.transcript import Call, Result, Transcript
 from tools import arguments, templates
 from tools.adapters.builtin import TRANSFER
 from tools.executor import Executor
 
-PASSING = (Unreachable, Unavailable)  # No verdict on what was asked: it may work next time.
 PLAN_SIZE = 100
 SIDE_BY_SIDE = 2  # Reads of one tool in one turn.
 LOOK_BACK = 20  # Earlier runs of the thread that count as its history.
-
-
-@dataclass
-class Batch:
-    """One turn's calls, as they pass through."""
-
-    run: Run
-    policy: Policy
-    roles: Roles
-    asker: Asker
-    reads: list[Draft] = field(default_factory=list)
-    gated: list[Draft] = field(default_factory=list)
-    results: dict[str, tuple[Result, Json, Json]] = field(default_factory=dict)  # With notes and facts, by call.
-
-    def refuse(self, call: Call, why: Refusal) -> None:
-        if isinstance(why, PASSING):
-            raise why
-        tool = self.policy.tools.get(call.tool)
-        known: Json = {
-            "write": bool(tool and tool.writes),
-            "message": bool(tool and tool.message),
-            "mendable": isinstance(why, NotYet),
-            "cause": getattr(why, "cause", "other"),
-            "policy": self.policy.version,
-        }
-        if isinstance(why, ledger.Duplicate):
-            known["twin"] = why.plan
-        self.results[call.id] = Result("refused", str(why)), {}, known
-
-    def send_back(self, why: Refusal) -> None:
-        for draft in self.gated:
-            self.refuse(draft.call, why)
-        self.gated = []
 
 
 class Gate:
@@ -79,50 +45,28 @@ class Gate:
 
     async def submit(self, run: Run, transcript: Transcript, allowance: int) -> tuple[Run, list[Entry]]:
         """Deal with a run's open calls, and commit what came of them. The writes of a turn count as one call."""
-        policy, roles, calls = self.policy, self.roles(), transcript.open_calls
-        batch = Batch(run, policy, roles, await self.asker(run.requester, run.channel, roles))
+        roles = self.roles()
+        batch = Batch(
+            run, transcript.open_calls, self.policy, roles, await self.asker(run.requester, run.channel, roles)
+        )
         await self._sort(batch, transcript, allowance)
         slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(SIDE_BY_SIDE))
-
-        async def read(draft: Draft) -> None:
-            async with slots[draft.tool.name]:
-                started, result = time.monotonic(), Result("succeeded")
-                if draft.tool.name != TRANSFER:
-                    result = await self.executor.read(draft.tool, draft.args)
-            notes = {"args": draft.args} | ({"repairs": draft.repairs} if draft.repairs else {})
-            known = {
-                "write": False,
-                "signoff": "auto",
-                "policy": policy.version,
-                "ms": round((time.monotonic() - started) * 1000),
-            }
-            batch.results[draft.call.id] = result, notes, known | ({"private": True} if draft.tool.sensitive else {})
-
-        await asyncio.gather(*map(read, batch.reads))
-        shown: Json = {}
-        route = None
-        if batch.gated:
-            try:
-                shown, route = await self._prepare(batch, transcript)
-            except Refusal as why:
-                batch.send_back(why)
-        return await self.db.write(self._commit, batch, calls, shown, route)
+        await asyncio.gather(*(self._read(batch, draft, slots[draft.tool.name]) for draft in batch.reads))
+        try:
+            if batch.gated:
+                await self._prepare(batch, transcript)
+        except Refusal as why:
+            batch.send_back(why)
+        return await self.db.write(commit, batch)
 
     async def _sort(self, batch: Batch, transcript: Transcript, allowance: int) -> None:
         """Sort the calls into reads to make, writes to propose, and refusals."""
         assert transcript.turn
-        run, results = batch.run, list(transcript.results())
-        if (
-            run.origin != "slack"
-        ):  # A person's own call may rest on what was read before, in the thread or the terminal.
-            results = [
-                each
-                for other in await self.db.read(_before, run)
-                for each in other.results()
-                if each.facts["outcome"] == "succeeded"
-            ]
-        broken = False
-        for call in transcript.open_calls:
+        results = list(transcript.results())
+        # A person's own call may rest on what was read before, in the thread or at the terminal.
+        for other in await self.db.read(_before, batch.run) if batch.run.origin != "slack" else ():
+            results += [each for each in other.results() if each.facts["outcome"] == "succeeded"]
+        for call in batch.calls:
             try:
                 if transcript.turn.cut:
                     raise NotYet("The reply was cut short, so none of its calls were run. Send fewer or shorter ones.")
@@ -139,14 +83,20 @@ class Gate:
                     batch.gated.append(draft)
             except Refusal as why:
                 batch.refuse(call, why)
-                known = batch.results[call.id][2]
-                broken |= known["write"] and not known["message"]
-        if broken:
-            batch.send_back(
-                NotYet("Not proposed, because another write of the same turn was refused. They make one plan.")
-            )
-        if any(draft.tool.name == TRANSFER for draft in batch.reads):
+        if any(known["write"] and not known["message"] for _, _, known in batch.results.values()):
+            batch.send_back(NotYet("Not proposed: another write of this turn was refused, and they make one plan."))
+        if batch.transfer:
             batch.send_back(Refusal("Not proposed, because the work is being handed to a person."))
+
+    async def _read(self, batch: Batch, draft: Draft, slot: asyncio.Semaphore) -> None:
+        async with slot:
+            started, result = time.monotonic(), Result("succeeded")
+            if draft.tool.name == TRANSFER:
+                batch.page = await batch.roles.on_call_outside(batch.run.channel)
+            else:
+                result = await self.executor.read(draft.tool, draft.args)
+        notes = {"args": draft.args} | ({"repairs": draft.repairs} if draft.repairs else {})
+        batch.answer(draft.call, result, notes, signoff="auto", ms=round((time.monotonic() - started) * 1000))
 
     def validate(self, policy: Policy, place: Place, call: Call) -> Draft:
         tools = policy.whitelist(place.key)
@@ -172,7 +122,7 @@ class Gate:
         as_of: float | None = None,
     ) -> Decision:
         """What the drafts need together, provided that this person may ask for them here."""
-        decision = rated(await self.db.read(ledger.rate, policy, asker, drafts, plan, as_of))
+        decision = ledger.rated(await self.db.read(ledger.rate, policy, asker, drafts, plan, as_of))
         await roles.require_member(asker.person.id)
         for names in decision.requesters:
             # Whoever is at the terminal holds the credentials already, and gains nothing but a card.
@@ -182,102 +132,61 @@ class Gate:
                 )
         return decision
 
-    async def _prepare(self, batch: Batch, transcript: Transcript) -> tuple[Json, str | None]:
+    async def _prepare(self, batch: Batch, transcript: Transcript) -> None:
         """Make the gated calls into a plan that someone can sign, and gather its facts."""
-        assert transcript.turn
-        run = batch.run
+        run, asker = batch.run, batch.asker
         if not run.channel:
             raise Refusal("This call needs sign-off, so it needs a channel for its card. Give --channel.")
-        if (
-            len(batch.gated) > PLAN_SIZE
-            or len(to_json([d.args for d in batch.gated]).decode()) > arguments.CHARACTERS + 2
-        ):
-            raise NotYet(
-                f"A plan holds at most {PLAN_SIZE} writes and {arguments.CHARACTERS:,} characters. Propose fewer at a time."
-            )
-        history = await self.db.read(self._weed, batch)
-        if not batch.gated:
-            return {}, None
-        private = any(each.facts.get("private") for t in (*history, transcript) for each in t.results())
-        if private and batch.gated[0].tool.message:
+        await self.db.read(batch.weed)
+        if not (drafts := batch.gated):
+            return
+        history = await self.db.read(_before, run)
+        private = any(each.private for each in (*history, transcript))
+        if private and drafts[0].tool.message:
             raise Refusal("Sensitive data was read in this conversation, so no message can be sent from it.")
-        await self.gather(batch.policy, batch.roles, batch.asker, run.id, batch.gated)
-        decision = await self.authorise(batch.policy, batch.roles, batch.asker, batch.gated)
-        route = await self.route(batch.roles, decision, run.requester, batch.asker.place, private=private)
-        words = [
-            each.asked
-            for each in history
-            if each.request.actor == run.requester and each.request.facts["origin"] == "slack"
-        ]
-        if run.origin == "slack":
-            sources = facts.Sources([*words, transcript.asked], transcript)
-            for draft in batch.gated:
-                draft.facts["sources"] = sources.trace(draft)
-        reasons = list(dict.fromkeys(draft.rationale for draft in batch.gated if draft.rationale))
-        shown = {
-            "where": batch.asker.place.key, "origin": run.origin, "name": batch.asker.person.name, "since": run.created,
-            "asked": transcript.asked, "earlier": words[-2:] if run.origin == "slack" else [], "private": private,
-            "closed": batch.asker.place.private,
-            "rationale": "\n".join(reasons) or transcript.turn.text, "evidence": facts.evidence(transcript),
-            "requester_counts": batch.policy.access.approvals.requester_counts,
-        }  # fmt: skip
-        return shown, route
-
-    def _weed(self, db: Reader, batch: Batch) -> list[Transcript]:
-        """Take repeats and untimely messages out of the plan. Returns the thread's history."""
-        earlier, kept = ledger.of_run(db, batch.run.id), list[Draft]()
-        alone = all(draft.tool.message for draft in batch.gated)
-        for draft in batch.gated:
-            between = [each for each in kept if each.target == draft.target or not draft.tool.target]
-            if draft.tool.message and (kept or not alone):
-                batch.refuse(
-                    draft.call, NotYet("A message waits for the other writes to settle. Propose it again then.")
-                )
-            elif between and between[-1].twin == draft.twin:
-                batch.refuse(draft.call, NotYet("This is in the plan already, and runs once."))
-            elif draft.tool.writes and not between and (first := ledger.repeated(db, draft, earlier)):
-                result = Result("succeeded", f"Already done as {first.plan}, and not run again.", first.data)
-                batch.results[draft.call.id] = (
-                    result,
-                    {"args": draft.args, "target": draft.target},
-                    {"write": True, "repeats": first.id},
-                )
-            else:
-                kept.append(draft)
-        batch.gated = kept
-        holds.require_free(db, batch.run, (draft.tool.name for draft in kept if draft.tool.writes))
-        return _before(db, batch.run)
+        await self.gather(batch.policy, batch.roles, asker, run.id, drafts)
+        decision = await self.authorise(batch.policy, batch.roles, asker, drafts)
+        batch.route = await self.route(batch.roles, decision, run.requester, asker.place, private=private)
+        again = await self.db.read(plans.card, transcript.request.facts["follows"]) if run.origin == "again" else None
+        counts = batch.policy.access.approvals.requester_counts
+        batch.story = facts.story(run, asker, drafts, transcript, history, again) | {
+            "private": private,
+            "requester_counts": counts,
+        }
 
     async def gather(self, policy: Policy, roles: Roles, asker: Asker, run: str, drafts: Sequence[Draft]) -> None:
         """Read what each draft's card will show."""
-        slots = asyncio.Semaphore(8)
+        size = sum(len(to_json(draft.args).decode()) for draft in drafts)
+        if len(drafts) > PLAN_SIZE or size > arguments.CHARACTERS:
+            raise NotYet(
+                f"A plan holds at most {PLAN_SIZE} writes and {arguments.CHARACTERS:,} characters. Propose less."
+            )
+        slots, listed = asyncio.Semaphore(8), policy.whitelist(asker.place.key)
 
-        async def one(draft: Draft) -> None:
+        async def one(draft: Draft) -> Any:
             tool = draft.tool
             draft.facts |= {
                 "title": tool.title_for(draft.args), "risk": tool.risk_level, "environment": tool.environment,
-                "undoable": bool(tool.undo and tool.undo.tool in policy.whitelist(asker.place.key)), "glass": tool.break_glass,
+                "undoable": bool(tool.undo and tool.undo.tool in listed), "glass": tool.break_glass, "sensitive": tool.sensitive,
                 "amounts": [name for name, p in tool.properties.items() if p.get("type") == "number" or "amount" in name],
             }  # fmt: skip
             if tool.message:
                 draft.facts["audience"], draft.floor = await facts.audience(draft, policy.access.messages, roles)
-            if tool.check:
-                async with slots:
-                    data = await self.check(policy, roles, asker, run, draft)
-                draft.facts |= facts.watched(tool.check, data) | {"after": facts.expected(tool.check, data, draft.args)}
+            async with slots:
+                return await self.check(policy, roles, asker, run, draft) if tool.check else None
 
-        for outcome in await asyncio.gather(*map(one, drafts), return_exceptions=True):
-            if outcome:
-                raise outcome
+        readings = await asyncio.gather(*map(one, drafts), return_exceptions=True)
+        if failure := next((each for each in readings if isinstance(each, BaseException)), None):
+            raise failure
+        facts.project(drafts, readings)
 
     async def check(self, policy: Policy, roles: Roles, asker: Asker, run: str, draft: Draft) -> Any:
         """Make a write's `check`. Listing the write whitelists this read, but the rest of the policy applies to it."""
         assert draft.tool.check
         tool = policy.tools[draft.tool.check.tool]
         args = arguments.parse(tool, to_json(templates.fill(draft.tool.check.args, draft.args)).decode()).values
-        if (
-            await self.authorise(policy, roles, asker, [Draft(draft.call, tool, args, checking=True)])
-        ).signoff != "auto":
+        decision = await self.authorise(policy, roles, asker, [Draft(draft.call, tool, args, checking=True)])
+        if decision.signoff != "auto":
             raise Refusal(f"Its check, {tool.name}, would need sign-off itself.")
         result = await self.executor.read(tool, args)
         read = {"args": args, "summary": result.summary}
@@ -305,61 +214,19 @@ class Gate:
         settings, needed = self.policy.access.approvals, SIGNATURES[decision.signoff]
         without = {*editors, *([] if settings.requester_counts else [requester])}
         if len(found := await roles.eligible(decision.approvers, needed, without)) < needed:
-            named = who(decision.approvers) or "no role, as none is set"
-            raise Refusal(
-                f"This needs {needed} from {named}, but {len(found) or 'nobody'} could sign: neither the requester nor an editor counts."
-            )
-        if (
-            not place.private
-            or len(await roles.eligible(decision.approvers, needed, without, await self.directory.members(place.id)))
-            == needed
-        ):
+            short = f"This needs {needed} from {who(decision.approvers) or 'no role'}, but {len(found) or 'nobody'} could sign"
+            raise Refusal(f"{short}: neither the requester nor an editor counts.")
+        among = await roles.readers(place)
+        if among is None or len(await roles.eligible(decision.approvers, needed, without, among)) == needed:
             return None
-        if not settings.channel:
-            raise Refusal(
-                "The approvers cannot see this conversation. Ask in a channel that they are in, or set approvals.channel."
-            )
-        if private:
-            raise Refusal(
-                "The approvers cannot see this conversation, and sensitive data was read in it. Ask again where they can."
-            )
+        unseen = "The approvers cannot see this conversation"
         if requester.startswith(OPERATOR):
             raise Refusal("The approvers cannot see that channel. Choose one that they are in with --channel.")
+        if not settings.channel:
+            raise Refusal(f"{unseen}. Ask in a channel that they are in, or set approvals.channel.")
+        if private:
+            raise Refusal(f"{unseen}, and sensitive data was read in it. Ask again where they can.")
         return plans.ASK
-
-    def _commit(
-        self, tx: Tx, batch: Batch, calls: list[Call], shown: Json, route: str | None
-    ) -> tuple[Run, list[Entry]]:
-        # Rated again under the lock, so that two cards raised at once still count each other.
-        batch = Batch(batch.run, batch.policy, batch.roles, batch.asker, batch.reads, batch.gated, dict(batch.results))
-        spent = len(batch.reads) + (len(calls) > len(batch.reads))
-        try:
-            if batch.gated:
-                holds.require_free(tx, batch.run, (draft.tool.name for draft in batch.gated if draft.tool.writes))
-                decision = rated(ledger.rate(tx, batch.policy, batch.asker, batch.gated))
-            for draft in batch.gated:
-                if draft.tool.writes:
-                    ledger.refuse_twins(tx, draft.twin, "")
-                draft.facts["precedents"] = ledger.precedents(tx, draft)
-        except Refusal as why:
-            batch.send_back(why)
-        run = runs.move(tx, batch.run, calls=batch.run.calls + spent, state="waiting" if batch.gated else "running")
-        entries = []
-        for call in calls:
-            if call.id in batch.results:
-                result, notes, known = batch.results[call.id]
-                entries.append(runs.returned(tx, run.id, call.id, call.tool[:80], result, notes, **known))
-        if batch.gated:
-            plans.propose(tx, run, batch.gated, decision, batch.policy, shown, route)
-        elif transfer := next((draft for draft in batch.reads if draft.tool.name == TRANSFER), None):
-            run = runs.hand_off(tx, run, "", transfer.args["reason"])
-        return run, entries
-
-
-def rated(decisions: Sequence[Decision]) -> Decision:
-    if (decision := Decision.together(decisions)).signoff == "deny":
-        raise Forbidden(f"Denied by policy: {'; '.join(decision.why)}.")
-    return decision
 
 
 def _before(db: Reader, run: Run) -> list[Transcript]:

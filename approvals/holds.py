@@ -13,13 +13,12 @@ from memory.schema import runs as run_rows
 from memory.settings import Refusal, suggest
 
 _ACTIVE = sa.select(holds).where(holds.c.lifted.is_(None)).order_by(holds.c.created)
-_IN_THREAD = (
+_IN_CHANNEL = (
     sa.select(holds)
-    .where(
-        holds.c.channel == sa.bindparam("channel"), holds.c.thread == sa.bindparam("thread"), holds.c.kind == "takeover"
-    )
+    .where(holds.c.channel == sa.bindparam("channel"), holds.c.kind == "takeover")
     .order_by(holds.c.created)
 )
+_IN_THREAD = _IN_CHANNEL.where(holds.c.thread == sa.bindparam("thread"))
 _CHANNELS = (
     sa.select(holds.c.channel)
     .where(holds.c.kind == "takeover", holds.c.created.between(sa.bindparam("since"), sa.bindparam("until")))
@@ -27,7 +26,13 @@ _CHANNELS = (
 )
 _OVER_RUN = (
     sa.select(holds.c.id)
-    .join(run_rows, sa.and_(run_rows.c.channel == holds.c.channel, run_rows.c.thread == holds.c.thread))
+    .join(
+        run_rows,
+        sa.and_(
+            run_rows.c.channel == holds.c.channel,
+            sa.or_(run_rows.c.thread == holds.c.thread, holds.c.channel.startswith("D")),
+        ),
+    )
     .where(run_rows.c.id == sa.bindparam("run"), holds.c.kind == "takeover")
 )
 
@@ -48,7 +53,7 @@ def active(db: Reader) -> list[Hold]:
 
 
 def takeovers(db: Reader, channel: str, thread: str) -> list[Hold]:
-    return db.all(Hold, _IN_THREAD, channel=channel, thread=thread)
+    return db.all(Hold, _IN_CHANNEL if runs.is_dm(channel) else _IN_THREAD, channel=channel, thread=thread)
 
 
 def takeover_of(db: Reader, channel: str, thread: str) -> Hold | None:
@@ -70,7 +75,10 @@ def require_free(db: Reader, work: Run | Plan, writes: Iterable[str]) -> None:
     tools = set(writes)
     for hold in active(db):
         if hold.kind == "takeover":
-            if (hold.channel, hold.thread) == (work.channel, work.thread) and hold.holder != work.requester:
+            if (
+                runs.conversation(hold.channel, hold.thread) == runs.conversation(work.channel, work.thread)
+                and hold.holder != work.requester
+            ):
                 raise Held(hold)
         elif tools and hold.channel in ("", work.channel) and (not hold.tool or hold.tool in tools):
             raise Held(hold)

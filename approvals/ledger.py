@@ -9,7 +9,9 @@ import sqlalchemy as sa
 
 from approvals.drafts import Draft
 from approvals.policy import Asker, Decision, Policy
-from memory.database import Reader
+from approvals.refusals import Forbidden
+from memory.database import Reader, Tx
+from memory.erasure import veiled
 from memory.schema import Action, Json, actions
 from memory.settings import Refusal, seconds
 from memory.statements import among
@@ -70,7 +72,8 @@ def _spent(tools: tuple[str, ...], field: str, on_target: bool) -> sa.Executable
     )
     # Adding nothing to a column keeps SQLite from choosing its index.
     state, tool, target = _a.state + "", _a.tool + "", _a.target + ""
-    begun = [_ON_TARGET, among(tool, tools)] if on_target else [among(_a.tool, tools)]
+    on_it = _a.target.in_([sa.bindparam("target"), sa.bindparam("veiled")])  # Erasure leaves a digest of the target.
+    begun = [on_it, among(tool, tools)] if on_target else [among(_a.tool, tools)]
     waiting = sa.and_(_a.began.is_(None), _a.plan != sa.bindparam("plan"), _a.created <= sa.bindparam("until"))
     unsettled = [_UNSETTLED, among(tool, tools), *([target == sa.bindparam("target")] if on_target else [])]
     return sa.union_all(
@@ -97,6 +100,7 @@ def rate(
             target = draft.target if draft.tool.target else None
             if (key := (tools, field, window, target)) not in spent:
                 known = {"target": target, "since": db.now - seconds(window), "plan": plan, "until": as_of or math.inf}
+                known["veiled"] = veiled(draft.target)
                 spent[key] = sum(part or 0 for (part,) in db.rows(_spent(tools, field, bool(target)), **known))
             here = [
                 d.args.get(field) for d in drafts[: index + 1] if d.tool.name in tools and target in (None, d.target)
@@ -107,6 +111,28 @@ def rate(
         return policy.decide(draft.tool, draft.args, asker, total, draft.floor, draft.checking)
 
     return [decide(index, draft) for index, draft in enumerate(drafts)]
+
+
+def rated(decisions: Sequence[Decision]) -> Decision:
+    if (decision := Decision.together(decisions)).signoff == "deny":
+        raise Forbidden(f"Denied by policy: {'; '.join(decision.why)}.")
+    return decision
+
+
+def admit(tx: Tx, policy: Policy, asker: Asker, drafts: Sequence[Draft], plan: str = "") -> Decision:
+    """Rate a revision again under the lock, so that two cards raised at once still count each other."""
+    decision = rated(rate(tx, policy, asker, drafts, plan))
+    for draft in drafts:
+        if draft.tool.writes:
+            refuse_twins(tx, draft.twin, plan)
+        draft.facts["precedents"] = precedents(tx, draft, plan)
+    return decision
+
+
+def open_twins(db: Reader, action: Action) -> set[str]:
+    """The other plans that are waiting to make the same write."""
+    found = db.all(Action, _TWINS, twin=action.twin)
+    return {each.plan for each in found if each.state in ("pending", "approved")} - {action.plan}
 
 
 def refuse_twins(db: Reader, twin: str, plan: str, states: Sequence[str] = (*OPEN, "unknown")) -> None:

@@ -13,7 +13,9 @@ def require_first(draft: Draft, results: Sequence[Entry], planned: Iterable[Draf
     if not draft.tool.requires:
         return
     made = [
-        (each.facts["tool"], each.payload.get("args", {})) for each in results if each.facts["outcome"] == "succeeded"
+        (each.facts["tool"], each.payload.get("args", {}))
+        for each in results
+        if each.facts["outcome"] == "succeeded" and each.payload  # Once erased, it would match any id.
     ]
     made += [(each.tool.name, each.args) for each in planned]
     same = {name: draft.args[name] for name in draft.tool.identifiers() if name in draft.args}

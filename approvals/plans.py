@@ -7,6 +7,7 @@ from typing import cast
 
 import sqlalchemy as sa
 
+from approvals import ledger
 from approvals.drafts import Draft
 from approvals.ledger import OPEN
 from approvals.policy import SIGNATURES, Decision, Policy
@@ -33,6 +34,7 @@ _IDS = sa.select(plans.c.id).order_by(plans.c.created)
 _UNSETTLED = _IDS.where(among(plans.c.state, ["pending", "approved"]))
 _APPROVED = _IDS.where(plans.c.state == "approved")
 _OF_RUN = _IDS.where(plans.c.run == sa.bindparam("run"))
+_GLASS = sa.select(plans).where(plans.c.glass.is_not(None)).order_by(plans.c.id)
 _DUE = sa.select(plans.c.id).where(plans.c.due <= sa.bindparam("now")).order_by(plans.c.due)
 
 
@@ -77,8 +79,23 @@ def due(db: Reader) -> list[str]:
     return [id for (id,) in db.rows(_DUE, now=db.now)]
 
 
+def unknown(db: Reader) -> list[Plan]:
+    """Those that hold a write whose outcome is unknown."""
+    return [db.get(Plan, id) for id in dict.fromkeys(each.plan for each in ledger.unknown(db))]
+
+
+def unreviewed(db: Reader) -> list[Plan]:
+    """Those that were let through by breaking the glass, and that nobody has looked at since."""
+    return [plan for plan in db.all(Plan, _GLASS) if plan.glass and "reviewer" not in plan.glass]
+
+
 def of_run(db: Reader, run: str) -> list[Card]:
     return [card(db, id) for (id,) in db.rows(_OF_RUN, run=run)]
+
+
+def shared_in(plan: Plan) -> str | None:
+    """The channel that holds a copy of its card."""
+    return None if plan.route == ASK else plan.route
 
 
 def note(tx: Tx, kind: str, plan: Plan, payload: Json | None = None, actor: str = "", /, **facts: object) -> None:
@@ -248,7 +265,8 @@ def conclude(tx: Tx, found: Card) -> Card:
             result(plan, action),
             notes,
             action=action.id,
-            write=action.facts["risk"] != "readonly",
+            write=action.writes,
+            private=action.state == "succeeded" and action.facts.get("sensitive", False),
         )
     if run.state == "waiting":
         runs.move(tx, run, state="running")

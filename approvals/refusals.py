@@ -1,6 +1,10 @@
 """Kinds of refusal. A refused call's `cause` is journalled, so that reports can tell them apart."""
 
+from approvals.roles import Unreachable
+from memory.database import Unavailable
 from memory.settings import Refusal
+
+PASSING = (Unreachable, Unavailable)  # No verdict on what was asked: it may work next time.
 
 
 class Forbidden(Refusal):

@@ -95,11 +95,17 @@ class Roles:
     async def held_by(self, user: str) -> list[str]:
         return [role for role in self._access.roles if await self.holds(user, [role])]
 
+    async def readers(self, place: Place) -> frozenset[str] | None:
+        """Who can read a conversation. None if every full member can."""
+        return await self._directory.members(place.id) if place.private else None
+
     async def sees(self, user: str, channel: str) -> bool:
-        """Whether a full member can read a channel."""
-        return bool(channel) and (
-            not (await self.place(channel)).private or user in await self._directory.members(channel)
-        )
+        return bool(channel) and ((among := await self.readers(await self.place(channel))) is None or user in among)
+
+    async def on_call_outside(self, channel: str) -> list[str]:
+        """Those on call whom a mention in this conversation would not reach."""
+        among = await self.readers(await self.place(channel)) if channel else None
+        return [] if among is None else await self.eligible([self._access.takeover.roles], 10, among)
 
     async def on_call(self, user: str) -> bool:
         return await self.holds(user, self._access.takeover.roles)

@@ -1,12 +1,13 @@
 """What people do to a card. Rights are read afresh, then the decision is checked and applied in one transaction."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 from pydantic_core import to_json
 
 from approvals import holds, ledger, plans, writes
-from approvals.gate import Gate, rated
+from approvals.gate import Gate
 from approvals.plans import ASK, Card
 from approvals.policy import SIGNATURES
 from approvals.roles import Roles, Unreachable, who
@@ -16,15 +17,17 @@ from memory.schema import Action, Json, Origin, Plan, Run
 from memory.settings import Refusal
 from memory.transcript import Call
 
+log = logging.getLogger(__name__)
 REVIEW_WITHIN = 24 * 3600
 PAGED = 20  # The most approvers that one card sends a DM to.
-LATER = 5  # The most of a requester's later remarks that a card keeps.
+TURNED_AWAY = 10  # Seconds for which someone who may not sign is told so without asking Slack again.
 
 
 class Signoff:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._db = gate.db
+        self._turned_away: set[str] = set()
 
     async def open_card(self, id: str, seal: str) -> Card:
         """The card, if it is still what the person saw. A click checks the deadline itself."""
@@ -42,11 +45,18 @@ class Signoff:
 
     def _unheld(self, tx: Tx, id: str, seal: str) -> Card:
         card = self._still_open(tx, id, seal)
-        holds.require_free(tx, card.plan, (each.tool for each in card.actions if each.facts["risk"] != "readonly"))
+        holds.require_free(tx, card.plan, (each.tool for each in card.actions if each.writes))
         return card
 
     async def require_signer(self, card: Card, user: str) -> None:
-        plan, roles = card.plan, self._gate.roles(0)
+        # Slack allows few look-ups of a group, and a bystander's clicking must not use up the approvers' share.
+        if user in self._turned_away:
+            await self._require_signer(card.plan, user, self._gate.roles(TURNED_AWAY))
+        self._turned_away.add(user)
+        await self._require_signer(card.plan, user, self._gate.roles(0))
+        self._turned_away.discard(user)
+
+    async def _require_signer(self, plan: Plan, user: str, roles: Roles) -> None:
         await roles.require_member(user)
         if plan.signoff == "confirm":
             if user != plan.requester:
@@ -119,13 +129,10 @@ class Signoff:
 
         def apply(tx: Tx) -> None:
             current = self._still_open(tx, id, seal)
-            needs = rated(ledger.rate(tx, policy, asker, drafts, id))
+            needs = ledger.admit(tx, policy, asker, drafts, id)
             if needs.signoff == "auto":  # Someone must still say yes to what an edit made.
                 needs = replace(needs, signoff="confirm", why=["it was edited"])
-            for draft in drafts:
-                ledger.refuse_twins(tx, draft.twin, id)
-                draft.facts["precedents"] = ledger.precedents(tx, draft, id)
-            shared = current.plan.route if current.plan.route != ASK else None
+            shared = plans.shared_in(current.plan)
             said = current.plan.facts | {"edited_because": self._db.redactor.mask(why.strip())}
             plans.revise(
                 tx,
@@ -230,7 +237,7 @@ class Signoff:
         plan, roles = card.plan, self._gate.roles()
         await roles.require_member(user)
         # Its copy in the approvals channel is no way into a private one.
-        if plan.route and user != plan.requester and user not in await self._gate.directory.members(plan.channel):
+        if plan.route and user != plan.requester and not await roles.sees(user, plan.channel):
             raise Refusal(f"This was asked in a private conversation. Only {plan.facts['name']} can follow it up.")
         chosen = [
             Call(f"call{index:05}", tool, to_json(args).decode(), undoes)
@@ -242,7 +249,17 @@ class Signoff:
             holds.require_free(tx, run, (call.tool for call in chosen))
             if followed(tx, plan, origin):
                 raise Refusal(f"That has been asked for already. See the card after {plan.id}.")
-            run = runs.start(tx, origin, plan.channel, plan.thread, f"{origin}:{plan.id}:{tx.seq}", user, text, chosen)
+            run = runs.start(
+                tx,
+                origin,
+                plan.channel,
+                plan.thread,
+                f"{origin}:{plan.id}:{tx.seq}",
+                user,
+                text,
+                chosen,
+                follows=plan.id,
+            )
             current = tx.get(Plan, plan.id)
             plans.note(
                 tx,
@@ -265,13 +282,14 @@ class Signoff:
                     people = await self._to_page(plan, self._gate.roles())
                 except Unreachable:
                     continue
+                except Refusal as why:  # Such as a user group that has been deleted.
+                    log.warning("Nobody was told of %s: %s", id, why)
             await self._db.write(self._tick, id, people)
 
     async def _to_page(self, plan: Plan, roles: Roles) -> list[str]:
         if plan.route == ASK:
             return []
-        place = await roles.place(plan.route or plan.channel)
-        among = await self._gate.directory.members(place.id) if place.private else None
+        among = await roles.readers(await roles.place(plan.route or plan.channel))
         without = {plan.requester, *plan.editors, *(each["by"] for each in plan.signatures)}
         return await roles.eligible(plan.approvers, PAGED, without, among)
 
@@ -300,7 +318,7 @@ def owners(plan: Plan) -> list[str]:
 def remaining(card: Card) -> list[Action]:
     """The actions that a person could ask for again. After a rejection they have to say so in words."""
     states = {each.state for each in card.actions}
-    if card.plan.state != "settled" or states & {"unknown", "rejected"}:
+    if card.plan.state != "settled" or states & {"unknown", "rejected"} or card.plan.facts.get("erased"):
         return []
     return [each for each in card.actions if each.state != "succeeded"]
 
@@ -320,18 +338,3 @@ def followed(db: Reader, plan: Plan, origin: str) -> bool:
     if not (id := db.get(Plan, plan.id).facts.get(origin)):
         return False
     return db.get(Run, id).state in runs.LIVE or (origin == "again" and bool(ledger.of_run(db, id)))
-
-
-def remark(tx: Tx, channel: str, thread: str, user: str, text: str) -> None:
-    """Show signers what a requester adds while their card waits, such as "but not EU"."""
-    for run in runs.in_thread(tx, channel, thread):
-        for card in plans.of_run(tx, run.id) if run.state == "waiting" and run.requester == user else ():
-            if card.plan.state == "pending":
-                later = [*card.plan.facts.get("later", []), text][-LATER:]
-                plans.note(
-                    tx,
-                    "plan.remarked",
-                    tx.change(card.plan, facts=card.plan.facts | {"later": later}),
-                    {"text": text},
-                    user,
-                )

@@ -8,9 +8,10 @@ from typing import Any
 
 from approvals import facts, holds, ledger, plans
 from approvals.drafts import Draft
-from approvals.gate import PASSING, Gate, rated
+from approvals.gate import Gate
 from approvals.plans import Card
 from approvals.policy import SIGNATURES, Asker, Policy
+from approvals.refusals import PASSING
 from approvals.roles import Roles, Unreachable
 from memory import journal
 from memory.database import Tx
@@ -35,9 +36,9 @@ class Busy(Exception):
 class Moved(Refusal):
     """The target is no longer as the card showed it."""
 
-    def __init__(self, now: Json) -> None:
+    def __init__(self, now: Json, position: int) -> None:
         super().__init__("The target changed while the card waited.")
-        self.now = now
+        self.now, self.position = now, position
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +76,7 @@ class Writes:
             except (Busy, Unreachable) as hindrance:
                 with suppress(TimeoutError):
                     await asyncio.wait_for((changed if isinstance(hindrance, Busy) else asyncio.Event()).wait(), 1)
-                card = await self._db.write(plans.lapse, id, self._gate.policy)
+                card = await self._db.read(plans.card, id)  # If its deadline passes meanwhile, the sweep ends it.
 
     async def _run(self, card: Card, action: Action) -> Card:
         try:
@@ -103,17 +104,26 @@ class Writes:
         roles = gate.roles(max(0, min(since_click + 0.001, STILL_FRESH)))
         await _require_signers(plan, roles)
         asker = await gate.asker(plan.requester, plan.channel, roles)
-        draft = Draft(Call(action.call, action.tool, ""), policy.tools[action.tool], action.args)
+        draft = _draft(action, policy)
         if draft.tool.message:
             _, draft.floor = await facts.audience(draft, policy.access.messages, roles)
         await gate.authorise(policy, roles, asker, [draft], plan.id, action.created)
-        before = None
-        if check := draft.tool.check:
-            before = await gate.check(policy, roles, asker, plan.run, draft)
-            now = facts.watched(check, before)
-            if now["reading"] != action.facts["reading"] and not _moved_by_plan(card, action, policy):
-                raise Moved(now["before"])
-        return Cleared(policy, asker, draft, before, seq)
+        seen = await self._recheck(card, action, policy, roles, asker)
+        # Later steps cannot be compared once this one has moved what they watch, so their turn is now.
+        for later in card.actions[1:] if action.position == 1 else ():
+            if _moved_by_plan(card, later, policy):
+                await self._recheck(card, later, policy, roles, asker, strictly=True)
+        return Cleared(policy, asker, draft, seen, seq)
+
+    async def _recheck(
+        self, card: Card, action: Action, policy: Policy, roles: Roles, asker: Asker, strictly: bool = False
+    ) -> Any:
+        if not (check := (draft := _draft(action, policy)).tool.check):
+            return None
+        now = facts.watched(check, data := await self._gate.check(policy, roles, asker, action.run, draft))
+        if now["reading"] != action.facts["reading"] and (strictly or not _moved_by_plan(card, action, policy)):
+            raise Moved(now["before"], action.position)
+        return data
 
     def _begin(self, tx: Tx, action: Action, cleared: Cleared) -> tuple[Card, Action | None]:
         """The moment at which a write begins, in one order with every signature, hold and deadline."""
@@ -129,7 +139,9 @@ class Writes:
             raise Refusal("What is stored is not what was signed.")
         holds.require_free(tx, plan, [tool.name] * tool.writes)
         ledger.refuse_twins(tx, action.twin, plan.id, ["unknown"])
-        decision = rated(ledger.rate(tx, cleared.policy, cleared.asker, [cleared.draft], plan.id, action.created))
+        decision = ledger.rated(
+            ledger.rate(tx, cleared.policy, cleared.asker, [cleared.draft], plan.id, action.created)
+        )
         if not decision.met_by(plan.signoff, plan.approvers):
             raise Refusal(f"It now needs more sign-off than it has: {'; '.join(decision.why)}.")
         # The undo is filled as far as it can be now, since the reading would not survive a crash.
@@ -150,9 +162,10 @@ class Writes:
 
     async def _recover(self, card: Card, action: Action) -> Card:
         if (tool := self._gate.policy.tools.get(action.tool)) and tool.idempotent:
-            await self._catch_up(card.plan)
-            if await self._db.write(self._may_retry, action):
-                return await self._send(card.plan, action, tool, None, doubt=CRASHED)
+            with suppress(Refusal):  # If its thread cannot be read, a stop may be waiting there. A person decides.
+                await self._catch_up(card.plan)
+                if await self._db.insist(self._may_retry, action):
+                    return await self._send(card.plan, action, tool, None, doubt=CRASHED)
         return await self._db.insist(_end, action, CRASHED, None)
 
     async def _send(self, plan: Plan, action: Action, tool: Tool, before: Any, doubt: Result | None = None) -> Card:
@@ -217,16 +230,16 @@ async def _require_signers(plan: Plan, roles: Roles) -> None:
             raise Refusal(f"{(await roles.person(signature['by'])).name} signed this, but is no longer an approver.")
 
 
+def _draft(action: Action, policy: Policy) -> Draft:
+    return Draft(Call(action.call, action.tool, ""), policy.tools[action.tool], action.args)
+
+
 def _moved_by_plan(card: Card, action: Action, policy: Policy) -> bool:
-    """Whether an earlier write of the same plan, which the signers saw too, has touched what this one watches."""
-
-    def looks_at(each: Action) -> Any:
-        check = (tool := policy.tools.get(each.tool)) and tool.check
-        return check and (check.tool, templates.fill(check.args, each.args))
-
+    """Whether an earlier write of the same plan, which the signers saw too, touches what this one watches."""
     declared = bool(policy.tools[action.tool].identifiers())
-    earlier = card.actions[: action.position - 1]
-    return any((declared and each.target == action.target) or looks_at(each) == looks_at(action) for each in earlier)
+    return "from" in action.facts or any(
+        declared and each.target == action.target for each in card.actions[: action.position - 1]
+    )
 
 
 def _undo(tool: Tool, args: Json, **known: Any) -> Json | None:
@@ -243,14 +256,18 @@ def _undo(tool: Tool, args: Json, **known: Any) -> Json | None:
 def _halt(tx: Tx, action: Action, why: Refusal) -> Card:
     card = plans.card(tx, action.plan)
     state: ActionState = "cancelled" if isinstance(why, holds.Held | ledger.Duplicate) else "stale"
-    detail: Json = {"now": why.now} if isinstance(why, Moved) else {}
-    return plans.cut_short(tx, card, state, str(why), position=action.position, **detail)
+    detail: Json = (
+        {"now": why.now, "position": why.position} if isinstance(why, Moved) else {"position": action.position}
+    )
+    return plans.cut_short(tx, card, state, str(why), **detail)
 
 
 def _end(tx: Tx, action: Action, result: Result, undo: Json | None) -> Card:
     card = _set_outcome(tx, "action.ended", action, result, undo)
     if not result.ok:
-        card = plans.cut_short(tx, card, "cancelled", f"Step {action.position} did not succeed.")
+        card = plans.cut_short(
+            tx, card, "cancelled", f"Step {action.position} did not succeed.", behind=action.position
+        )
     return plans.conclude(tx, card)
 
 
@@ -259,6 +276,10 @@ def _late(tx: Tx, action: Action, result: Result, undo: Json | None, only: bool)
     if result.ok or only:
         _set_outcome(
             tx, "action.late", action, replace(result, summary=f"The reply came late. {result.summary}".strip()), undo
+        )
+    for id in ledger.open_twins(tx, action) if result.ok else ():  # Asked for again in the belief that it had failed.
+        plans.cut_short(
+            tx, plans.card(tx, id), "stale", f"A late reply shows that {action.plan} made this write after all."
         )
     else:
         plans.note(

@@ -7,7 +7,7 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from approvals import plans
-from approvals.gate import PASSING
+from approvals.refusals import PASSING
 from approvals.writes import Writes
 from bot.agent.loop import Agent
 from memory import runs

@@ -20,6 +20,10 @@ _ALL = sa.select(runs).order_by(runs.c.created, sa.func.length(runs.c.id), runs.
 _HERE = runs.c.channel == sa.bindparam("channel")
 _ASKED_BY = _ALL.where(_HERE, runs.c.message == sa.bindparam("message"))
 _IN_THREAD = _ALL.where(_HERE, runs.c.thread == sa.bindparam("thread"))
+_IN_DM = _ALL.where(
+    _HERE,
+    sa.or_(runs.c.thread == sa.bindparam("thread"), runs.c.created > sa.bindparam("since"), among(runs.c.state, LIVE)),
+)
 _EARLIER = (
     sa.select(runs)
     .where(_HERE, runs.c.id != sa.bindparam("id"), runs.c.created <= sa.bindparam("until"))
@@ -41,7 +45,8 @@ def asked_by(db: Reader, channel: str, message: str) -> Run | None:
 
 
 def in_thread(db: Reader, channel: str, thread: str) -> list[Run]:
-    return db.all(Run, _IN_THREAD, channel=channel, thread=thread)
+    """The runs of one conversation. In a DM people do not use threads, so there it is all that is recent or alive."""
+    return db.all(Run, _IN_DM if is_dm(channel) else _IN_THREAD, channel=channel, thread=thread, since=db.now - IDLE)
 
 
 def before(db: Reader, run: Run, most: int) -> list[Run]:
@@ -64,6 +69,11 @@ def is_dm(channel: str) -> bool:
     return channel.startswith("D")
 
 
+def conversation(channel: str, thread: str) -> tuple[str, str]:
+    """Equal for two places that are one conversation."""
+    return channel, "" if is_dm(channel) else thread
+
+
 def live(db: Reader) -> list[Run]:
     return db.all(Run, _LIVE)
 
@@ -81,13 +91,14 @@ def start(
     requester: str,
     text: str,
     calls: Sequence[Call] = (),
+    **facts: Any,
 ) -> Run:
     """Start a run, unless this message already has one. With `calls`, it makes them and ends, with no model."""
     if run := asked_by(tx, channel, message):
         return run
     run = Run(tx.new_id("R"), channel, thread, message, requester, origin, tx.now)
     tx.add(run)
-    tx.record("run.started", {"text": text}, run=run.id, actor=requester, channel=channel, origin=origin)
+    tx.record("run.started", {"text": text}, run=run.id, actor=requester, channel=channel, origin=origin, **facts)
     if calls:
         chosen = {"calls": [asdict(call) for call in calls]}
         tx.record("calls.chosen", chosen, run=run.id, actor=requester, tools=[call.tool for call in calls])
@@ -131,10 +142,10 @@ def pause(tx: Tx, run: Run, cause: str, reason: str, **facts: Any) -> Run:
     return run
 
 
-def hand_off(tx: Tx, run: Run, by: str, reason: str) -> Run:
-    """End a run by asking on-call to take it over. `by` is empty when the agent asks."""
+def hand_off(tx: Tx, run: Run, by: str, reason: str, page: Sequence[str] = ()) -> Run:
+    """End a run by asking on-call to take it over. `by` is empty when the agent asks; `page` get a DM."""
     ended = move(tx, run, state="done")
-    tx.record("run.handed_off", {"reason": reason}, run=run.id, actor=by, was=run.state)
+    tx.record("run.handed_off", {"reason": reason}, run=run.id, actor=by, was=run.state, people=list(page))
     return ended
 
 

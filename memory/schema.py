@@ -92,6 +92,11 @@ class Action:
     undo: Json | None = None  # The call that would reverse it.
     undoes: str | None = None  # The action that this one reverses.
 
+    @property
+    def writes(self) -> bool:
+        """False for a read that needed sign-off."""
+        return bool(self.facts["risk"] != "readonly")
+
 
 @dataclass(frozen=True, slots=True)
 class Hold:

@@ -79,6 +79,11 @@ class Transcript:
         return str(self.request.payload.get("text", ""))
 
     @property
+    def private(self) -> bool:
+        """Whether it read sensitive data, or was shown a run that had."""
+        return any(entry.facts.get("private") for entry in self.entries)
+
+    @property
     def open_calls(self) -> list[Call]:
         return [call for call in self.turn.calls if call.id not in self.turn.results] if self.turn else []
 

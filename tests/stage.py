@@ -73,7 +73,8 @@ CONFIG = {
     "takeover": {"roles": ["oncall"]},
     "channels": {OPS: {"tools": list(EVERYTHING)}, "dm": {"tools": list(EVERYTHING)}, LOBBY: {"tools": ["get_*"]}},
     "messages": {"recipients": [STATUS, "*@example.com"], "internal": ["*@example.com"]},
-    "digest": {"channel": AUDIT},
+    # Due yesterday and then in a year, so that no test meets a digest by the accident of its date.
+    "digest": {"channel": AUDIT, "schedule": time.strftime("0 9 %d %m *", time.gmtime(time.time() - 86400))},
     "slack": {"progress_every": "10ms"},
     "rules": [
         {"name": "large-refund", "tool": "refund_order", "when": 'total("amount", "24h") > 500', "require": "dual"}
@@ -182,13 +183,27 @@ class Stage:
             while not await self.bot.settled():
                 await asyncio.sleep(0.002)
 
+    async def gap(self):
+        """Have Slack end the connection, and wait until the bot has been greeted on a new one."""
+        greeted = self.bot.socket._unbroken_since
+        await self.slack.disconnect()
+        async with asyncio.timeout(20):
+            while self.bot.socket._unbroken_since == greeted:
+                await asyncio.sleep(0.002)
+
+    def mention(self, words):
+        return f"<@{self.slack.bot_user}> {words}"
+
+    def shown(self, channel):
+        return "\n".join(each.plain for each in self.slack.messages(channel))
+
     async def ask(self, *replies, text="please see to it", user=ASKER, channel=OPS, thread=None):
         """Mention the bot. `replies`, if any, are what the model will say, turn by turn."""
         if not (self.bot or self.process):
             await self.start()
         if replies:
             self.model.script = steps(*replies)
-        return await self.slack.say(user, channel, f"<@{self.slack.bot_user}> {text}", thread=thread and thread.ts)
+        return await self.slack.say(user, channel, self.mention(text), thread=thread and thread.ts)
 
     async def propose(self, *calls, **how):
         """Ask, have the model make these calls in one turn and then answer. Returns the request and its card."""

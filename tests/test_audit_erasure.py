@@ -86,7 +86,7 @@ async def test_an_erased_thread_can_be_asked_in_and_its_buttons_run_nothing(stag
     await forget(stage)
     assert "(erased)" in (await stage.dialog(ANA, card, "Details")).plain
     assert "nothing to undo" in await stage.refused(ASKER, card, "Undo")
-    await stage.slack.click(ASKER, card, card.buttons[0])  # Request again, for the step that failed.
+    assert "nothing to request again" in await stage.refused(ASKER, card, card.buttons[0])
     await stage.ask("Still here.", thread=asked)
     await stage.said(asked, "Still here.")
     await stage.rest()
@@ -94,10 +94,7 @@ async def test_an_erased_thread_can_be_asked_in_and_its_buttons_run_nothing(stag
     assert WORD not in json.dumps(stage.model.requests[-1])
 
 
-@pytest.mark.parametrize(
-    "per_order",
-    [False, pytest.param(True, marks=pytest.mark.xfail(strict=True, reason="The ledger must match erasure.veiled"))],
-)
+@pytest.mark.parametrize("per_order", [False, True])
 async def test_a_running_total_is_not_lowered(stage, forget, per_order):
     if not per_order:
         del stage.tools["refund_order"]["target"]

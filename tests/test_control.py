@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from bot.demo.model import Turn, call
-from tests.stage import ANA, ASKER, AUDIT, BACKUP, BEN, BYSTANDER, GUEST, LOBBY, ONCALL, OPS
+from tests.stage import ANA, APPROVALS, ASKER, AUDIT, BACKUP, BEN, BYSTANDER, GUEST, LOBBY, ONCALL, OPS
 
 REFUND = call("refund_order", order_id="ORD-1", amount=40)
 ROLLBACK = call("rollback", service="checkout")
@@ -289,3 +289,51 @@ async def test_the_slash_command_explains_itself_and_keeps_its_status_from_guest
     assert "/foureyes takeover" in await slash(stage, ANA, "help")
     assert "a guest" in await slash(stage, GUEST, "status")
     assert "no record of R-NOPE" in await slash(stage, ONCALL, "takeover R-NOPE")
+
+
+async def test_freeze_whose_reason_starts_with_a_ticket_number_freezes(stage):
+    _, card = await stage.propose(REFUND)
+    await stage.whispered(ONCALL, stage.slack.command(ONCALL, OPS, "/foureyes freeze CHG0012345 database migration"))
+    await stage.sign(card, ANA)
+    await stage.rest()
+    assert stage.service.effects == []
+
+
+async def test_takeover_shortcut_on_a_shared_card_stops_that_card(stage):
+    _, card = await stage.propose(REFUND, channel=stage.slack.dm(ASKER))
+    await stage.slack.click(ASKER, card, "Share")
+    [shared] = await stage.slack.until(lambda: stage.slack.messages(APPROVALS))
+    await stage.rest()
+    await stage.slack.shortcut(ONCALL, shared, "take_over")
+    await stage.rest()
+    assert "Taken over" in stage.shown(stage.slack.dm(ASKER)) and "Cancelled by @Oncall" in shared.plain
+
+
+async def test_takeover_of_a_dm_keeps_the_agent_silent_there(stage):
+    dm = stage.slack.dm(ASKER)
+    await stage.propose(call("open_ticket", title="x"), channel=dm)
+    [(run,)] = stage.sql("SELECT id FROM runs")
+    await stage.whispered(ONCALL, stage.slack.command(ONCALL, OPS, f"/foureyes takeover {run}"))
+    await stage.rest()
+    before = len(stage.model.requests)
+    await stage.slack.say(ASKER, dm, "go on, do it anyway")
+    await stage.rest()
+    assert len(stage.model.requests) == before
+
+
+async def test_on_call_can_stop_while_slack_cannot_say_who_is_on_call(stage):
+    asked, _ = await stage.propose(REFUND)
+    await stage.bot.gate.roles().person(ONCALL)
+    await stage.skip(61)
+    stage.slack.fail("users.info", 500, times=None)
+    await stage.ask(text="stop", user=ONCALL, thread=asked)
+    await stage.said(asked, "Stopped by @Oncall")
+
+
+async def test_a_handover_asked_for_in_a_dm_reaches_on_call(stage):
+    dm = stage.slack.dm(ASKER)
+    await stage.ask(call("transfer_to_human", reason="Prod is down."), channel=dm)
+    await stage.rest()
+    assert "asks on-call to take over" in stage.shown(dm)
+    [page] = stage.slack.messages(stage.slack.dm(ONCALL))
+    assert "@Asker needs someone on call" in page.plain and "Prod" not in page.plain

@@ -175,7 +175,7 @@ async def test_a_busy_week_puts_what_needs_someone_first_and_the_detail_in_its_t
         "Takeovers: 1",
         ": tools.credit",
         "refund_order, of 1 call: 1 unknown",
-        f"Model cost: {stage.sql('SELECT sum(cost) FROM runs')[0][0]:,.2f} for",
+        f"Model cost: {stage.sql('SELECT sum(cost) FROM runs')[0][0]:,.2f}, in",
     ):
         assert fact in detail
     [sheet] = [file for each in stage.slack.replies(digest) for file in each.files]

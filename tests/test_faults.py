@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 
 from bot.demo.model import call, steps
-from tests.stage import ANA, ASKER, BEN, BYSTANDER, ONCALL, OPS
+from tests.stage import ANA, APPROVALS, ASKER, BEN, BYSTANDER, ONCALL, OPS
 
+CREDIT = call("credit", customer="C-1", amount=5)
 REFUND = call("refund_order", order_id="ORD-1", amount=40)
 SCALE = call("scale", service="web", replicas=5)
 ROLLBACK = call("rollback", service="checkout")
@@ -263,8 +264,7 @@ async def test_a_stop_typed_during_a_gap_in_the_connection_is_heard_before_the_w
     asked, card = await stage.propose(REFUND)
     await stage.rest()
     await stage.slack.say(ASKER, OPS, f"<@{stage.slack.bot_user}> stop", thread=asked.ts, deliver=False)
-    await stage.slack.disconnect()
-    await stage.slack.until(lambda: stage.slack.connected)
+    await stage.gap()
     await stage.sign(card, ANA)
     await stage.shows(card, "Cancelled by @Asker")
     assert stage.service.effects == []
@@ -274,3 +274,109 @@ async def test_a_second_bot_on_the_same_database_is_refused(stage):
     await stage.start()
     code, printed = await stage.command("run")
     assert code != 0 and "Another Foureyes is running" in printed and "Traceback" not in printed
+
+
+async def test_late_success_voids_the_card_that_asks_for_it_again(stage):
+    stage.tools["credit"]["timeout"] = "100ms"
+    slow = stage.service.pause("credit")
+    asked, card = await stage.propose(CREDIT)
+    await stage.sign(card, ANA)
+    await stage.shows(card, "Outcome unknown")
+    await stage.slack.click(ANA, card, "It did not")  # True when she looked.
+    await stage.slack.until(lambda: "Request again" in card.buttons)
+    await stage.slack.click(ASKER, card, "Request again")
+    second = await stage.card(asked, 1)
+    slow.release.set()
+    await stage.shows(card, "Succeeded")
+    await stage.rest()
+    assert "made this write after all" in second.plain and "Approve" not in second.buttons
+
+
+async def test_stop_typed_in_a_dm_during_a_gap_is_heard(stage):
+    dm = stage.slack.dm(ASKER)
+    _, card = await stage.propose(REFUND, channel=dm)
+    await stage.slack.click(ASKER, card, "Share")
+    [shared] = await stage.slack.until(lambda: stage.slack.messages(APPROVALS))
+    await stage.rest()
+    await stage.slack.say(ASKER, dm, "stop", deliver=False)
+    await stage.gap()
+    await stage.sign(shared, ANA)
+    await stage.rest()
+    assert stage.service.effects == []
+
+
+@pytest.mark.parametrize("stop", ["lost", "first"])
+async def test_stop_after_a_request_that_arrives_as_a_retry_still_stops_it(stage, stop):
+    stage.tools["open_ticket"]["signoff"] = "auto"
+    await stage.start()
+    stage.model.script = steps(call("open_ticket", title="x"), "Done.")
+    asked = await stage.slack.say(ASKER, OPS, stage.mention("open a ticket"), deliver=False)
+    stopped = await stage.slack.say(ASKER, OPS, stage.mention("stop"), thread=asked.ts, deliver=False)
+    await stage.skip(60)
+    await stage.gap()
+    if stop == "first":
+        await stage.slack.redeliver(stopped)
+    await stage.slack.redeliver(asked, 2)
+    await stage.rest()
+    assert stage.service.effects == [] and stage.sql("SELECT state FROM runs") == [("stopped",)]
+
+
+async def test_a_crashed_write_ends_even_if_its_thread_cannot_be_read(stage):
+    slow = stage.service.pause("scale")
+    _, card = await stage.propose(call("scale", service="api", replicas=5))
+    await stage.sign(card, ANA)
+    await slow.reached.wait()
+    await stage.crash()
+    stage.slack.channels[OPS].joined = False
+    await stage.start()
+    await stage.until_recorded("action.ended")
+    assert stage.sql("SELECT state FROM actions") == [("unknown",)]
+
+
+async def test_an_unknown_outcome_can_be_settled_when_its_card_cannot_be_updated(stage):
+    stage.service.next("credit", 500)
+    asked, card = await stage.propose(CREDIT)
+    await stage.rest()
+    stage.slack.fail("chat.update", "edit_window_closed", times=None)
+    await stage.sign(card, ANA)
+    await stage.rest()
+    assert stage.sql("SELECT state FROM actions") == [("unknown",)]
+    assert any("It happened" in m.buttons for m in stage.slack.replies(asked))
+
+
+async def test_status_posted_with_a_dropped_reply_is_still_removed(stage):
+    async def answer(_):
+        await stage.slack.until(lambda: stage.slack.messages(OPS)[1:])
+        return "Hello."
+
+    await stage.start()
+    stage.slack.fail("chat.postMessage", "drop_after")
+    asked = await stage.ask(answer)
+    await stage.receipt(asked)
+    await stage.rest()
+    assert [m.plain for m in stage.slack.replies(asked) if "Stop" in m.buttons] == []
+
+
+async def test_a_plan_catches_up_once_not_at_every_step(stage):
+    _, card = await stage.propose(*(call("credit", customer=f"C-{n}", amount=5) for n in range(4)))
+    await stage.rest()
+    await stage.gap()
+    await stage.sign(card, ANA)
+    await stage.rest()
+    assert len(stage.service.effects) == 4
+    assert sum(method == "conversations.replies" for method, _ in stage.slack.calls) == 1
+
+
+async def test_one_card_whose_approvers_cannot_be_listed_does_not_hold_up_expiry(stage):
+    stage.slack.add_group("S0FINANCE", "finance", [ANA])
+    stage.tools["credit"]["approvers"] = ["S0FINANCE"]
+    _, early = await stage.propose(call("open_ticket", title="x"))
+    await stage.rest()
+    await stage.skip(600)
+    await stage.skip(1)
+    await stage.propose(CREDIT)
+    await stage.rest()
+    del stage.slack.groups["S0FINANCE"]
+    await stage.skip(400)
+    await stage.skip(1)
+    assert "Expired" in early.plain

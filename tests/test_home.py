@@ -1,7 +1,7 @@
 """App Home shows each person their own."""
 
 from bot.demo.model import call
-from tests.stage import ANA, ASKER, BEN, BYSTANDER, CAT, GUEST, LOBBY, ONCALL, OPS
+from tests.stage import ANA, APPROVALS, ASKER, BEN, BYSTANDER, CAT, GUEST, LOBBY, ONCALL, OPS
 
 
 async def home(stage, user):
@@ -51,3 +51,32 @@ async def test_it_lists_my_runs_holds_unknown_outcomes_and_what_i_may_ask_for(st
     assert "refund_order" in mine and "rollback" not in mine and "#lobby" not in mine
     guests = (await home(stage, GUEST)).plain
     assert "a guest" in guests and "Frozen" not in guests
+
+
+async def test_an_unknown_outcome_and_a_break_glass_can_be_dealt_with_from_it(stage):
+    stage.service.next("rollback", "drop")
+    asked, card = await stage.propose(call("rollback", service="api"))
+    await stage.fill(ONCALL, card, "Break glass", {"Reason": "Down"})
+    await stage.receipt(asked)
+    assert "Mark reviewed" not in (await home(stage, ONCALL)).buttons
+    await stage.slack.click(ASKER, await home(stage, ASKER), "It happened")
+    assert "Only someone who signed" in (await stage.slack.until(lambda: stage.slack.modal(ASKER))).plain
+    for user, label in ((ONCALL, "It happened"), (ANA, "Mark reviewed")):
+        await stage.slack.click(user, await home(stage, user), label)
+        await stage.slack.until(lambda: label not in stage.slack.home(user).buttons)  # noqa: B023
+    await stage.rest()
+    assert "Succeeded" in card.plain and "Reviewed by @Ana" in card.plain
+
+
+async def test_details_and_a_runs_id_give_its_timeline_to_those_who_can_read_its_thread(stage):
+    _, card = await stage.propose(call("scale", service="hush", replicas=2), channel=stage.slack.dm(ASKER))
+    await stage.slack.click(ASKER, card, "Share")
+    [shared] = await stage.slack.until(lambda: stage.slack.messages(APPROVALS))
+    for user, message, expected in ((ASKER, card, "Turn 1: the model"), (ANA, shared, "that you are not in")):
+        await stage.slack.click(user, await stage.dialog(user, message, "Details"), "Timeline")
+        await stage.slack.until(lambda: expected in stage.slack.modal(user).plain)  # noqa: B023
+        stage.slack.close_modal(user)
+    [(run, plan)] = stage.sql("SELECT run, id FROM plans")
+    assert "that you are not in" in await stage.whispered(ANA, stage.slack.command(ANA, OPS, f"/foureyes {run}"))
+    await stage.slack.command(ASKER, OPS, f"/foureyes show {plan.lower()}")
+    assert "@Asker asked" in (await stage.slack.until(lambda: stage.slack.modal(ASKER))).plain

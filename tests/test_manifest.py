@@ -22,7 +22,8 @@ FAMILIES = (
 def methods_used():
     named = re.findall(rf'"((?:{FAMILIES})(?:\.\w+)+)"', SOURCE)
     through_sdk = re.findall(rf"client\.((?:{FAMILIES})_\w+)\(", SOURCE)
-    return {*named, *(name.replace("_", ".") for name in through_sdk)}
+    helpers = {"files_upload_v2": ["files.getUploadURLExternal", "files.completeUploadExternal"]}
+    return {*named, *(method for name in through_sdk for method in helpers.get(name, [name.replace("_", ".")]))}
 
 
 def scopes_for(method):
@@ -39,14 +40,14 @@ def test_it_is_valid_against_slacks_schema():
 @needs_data
 def test_its_scopes_are_exactly_those_that_the_code_and_its_events_need():
     of_event = {"app_mention": "app_mentions:read"} | {f"message.{kind}": f"{kind}:history" for kind in KINDS}
-    needed = {"commands"}.union(map(of_event.get, EVENTS), *map(scopes_for, methods_used()))
+    needed = {"commands"}.union(filter(None, map(of_event.get, EVENTS)), *map(scopes_for, methods_used()))
     assert sorted(manifest.scopes()) == sorted(needed)
     assert list(MANIFEST["oauth_config"]["scopes"]) == ["bot"]
 
 
 def test_it_turns_on_each_way_in():
     assert SETTINGS["socket_mode_enabled"] and SETTINGS["interactivity"]["is_enabled"]
-    assert set(EVENTS) == {"app_mention", *(f"message.{kind}" for kind in KINDS)}
+    assert set(EVENTS) == {"app_home_opened", "app_mention", *(f"message.{kind}" for kind in KINDS)}
     assert [(each["command"], each["should_escape"]) for each in FEATURES["slash_commands"]] == [("/foureyes", True)]
     assert [(each["type"], each["callback_id"]) for each in FEATURES["shortcuts"]] == [("message", "take_over")]
     assert FEATURES["app_home"]["messages_tab_enabled"] and not FEATURES["app_home"]["messages_tab_read_only_enabled"]

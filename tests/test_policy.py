@@ -323,3 +323,43 @@ async def test_the_customer_is_told_only_of_a_refund_that_happened(stage, fate):
     sent = [values for name, values in stage.service.effects if name == "email"]
     assert sent == [tell.args] * (fate == "succeeded")
     assert fate == "succeeded" or not any("Your refund" in each.plain for each in stage.cards(asked))
+
+
+async def test_sensitive_read_that_needed_sign_off_still_keeps_the_run_private(stage):
+    stage.tools["get_customer"]["signoff"] = "confirm"
+    asked = await stage.ask(CUSTOMER, message("1 Secret Lane"), "Done.", channel=stage.slack.dm(ASKER))
+    await stage.sign(await stage.card(asked), ASKER)
+    await stage.rest()
+    assert "Sensitive data was read" in stage.told()[-1]["error"] and len(stage.cards(asked)) == 1
+
+
+async def test_privacy_lasts_as_long_as_the_data_is_in_the_prompt(stage):
+    dm = stage.slack.dm(ASKER)
+    await stage.receipt(await stage.ask(CUSTOMER, "They live at 1 Secret Lane.", channel=dm))
+    await stage.skip(1200)
+    await stage.receipt(await stage.ask("As I said, 1 Secret Lane.", text="where again?", channel=dm))
+    await stage.skip(1200)
+    asked = await stage.ask(message("1 Secret Lane"), "Done.", channel=dm)
+    await stage.rest()
+    assert "Secret Lane" in json.dumps(stage.model.requests[-1]["messages"][:4])
+    assert stage.cards(asked) == []
+
+
+async def test_what_is_said_privately_after_sharing_stays_private(stage):
+    stage.slack.add_channel("C0PEOPLE", "hr", [ASKER, ONCALL], private=True)
+    stage.config["channels"]["C0PEOPLE"] = stage.config["channels"][OPS]
+    asked, card = await stage.propose(REFUND, channel="C0PEOPLE")
+    await stage.slack.click(ASKER, card, "Share")
+    await stage.rest()
+    await stage.slack.say(ASKER, "C0PEOPLE", "by the way, Dana is being let go on Friday", thread=asked.ts)
+    await stage.rest()
+    assert "Dana" not in stage.shown(APPROVALS) and "added something" in stage.shown(APPROVALS)
+
+
+async def test_a_card_does_not_claim_to_be_shared_when_it_was_not(stage):
+    stage.slack.channels[APPROVALS].joined = False
+    _, card = await stage.propose(REFUND, channel=stage.slack.dm(ASKER))
+    await stage.slack.click(ASKER, card, "Share")
+    await stage.rest()
+    assert stage.slack.messages(APPROVALS) == []
+    assert "could not be posted for the signers (not_in_channel)" in card.plain

@@ -239,3 +239,12 @@ async def test_a_quorum_that_only_the_requester_could_complete_gets_no_card(stag
     asked = await stage.ask(ROLLBACK, "I could not.", user=ANA)
     assert "This needs 2 from sre, but 1 could sign" in (await stage.receipt(asked)).plain
     assert stage.cards(asked) == []
+
+
+async def test_refused_clicks_do_not_use_up_the_group_look_ups(stage):
+    _, card = await stage.propose(REFUND)
+    await stage.rest()
+    before = len(stage.slack.calls)
+    for _ in range(5):
+        await stage.refused(BYSTANDER, card, "Approve")
+    assert sum(method == "usergroups.users.list" for method, _ in stage.slack.calls[before:]) == 1

@@ -5,7 +5,8 @@ import time
 from dataclasses import asdict, replace
 
 from approvals.control import reviewers
-from approvals.gate import PASSING, Gate
+from approvals.gate import Gate
+from approvals.refusals import PASSING
 from bot.agent.dialects import Reply
 from bot.agent.model import Model
 from bot.agent.prompt import Brief, Prompt, digest, history
@@ -65,7 +66,10 @@ class Agent:
     async def _prompt(self, run: Run, transcript: Transcript) -> Prompt:
         assert self.model
         person = await self._gate.roles().person(run.requester)
-        return Prompt(transcript, await self._db.read(history, run), person.name, person.tz, self.model.provider)
+        earlier, private = await self._db.read(history, run)
+        if private and not transcript.private:  # It stays with the data, however many runs pass that on.
+            transcript.extend([await self._db.write(lambda tx: tx.record("run.private", run=run.id, private=True))])
+        return Prompt(transcript, earlier, person.name, person.tz, self.model.provider)
 
     async def _brief(self, key: str, limits: Limits) -> Brief:
         config, policy = self.config, self._gate.policy

@@ -94,14 +94,15 @@ def local_time(at: float, zone: str) -> str:
     return f"{moment:%a} {moment.isoformat(timespec='seconds')} {zone}"
 
 
-def history(db: Reader, run: Run) -> list[Json]:
-    """The thread so far: each earlier request, its answer, and what the record says really changed."""
+def history(db: Reader, run: Run) -> tuple[list[Json], bool]:
+    """The thread so far: each earlier request, its answer, and what the record says really changed. Also whether it is private."""
+    private = False
     dated: list[tuple[float, list[Json]]] = []
     for earlier in runs.before(db, run, HISTORY):
         transcript = Transcript.load(db, earlier.id)
         if any(entry.kind == "run.declined" for entry in transcript.entries):
             continue
-        turn = transcript.turn
+        turn, private = transcript.turn, private or transcript.private
         said = (
             [turn.text]
             if turn and not turn.calls and earlier.state == "done"
@@ -118,7 +119,11 @@ def history(db: Reader, run: Run) -> list[Json]:
         dated.append(
             (earlier.created, [asked, {"role": "assistant", "content": "\n".join(said)[:6000] or "(Nothing ran.)"}])
         )
-    for hold in holds.takeovers(db, run.channel, run.thread) if run.thread != run.message else ():
+    for hold in (
+        holds.takeovers(db, run.channel, run.thread) if run.thread != run.message or runs.is_dm(run.channel) else ()
+    ):
+        if hold.thread != run.thread and (hold.lifted or 0) < run.created - runs.IDLE:
+            continue
         told = f"{hold.facts['name']} (on call) took this thread over, then handed it back. Their note: {hold.note or 'none'}"
         dated.append(
             (
@@ -126,7 +131,7 @@ def history(db: Reader, run: Run) -> list[Json]:
                 [_user(told), {"role": "assistant", "content": "Noted. No earlier approval still holds."}],
             )
         )
-    return [message for _, pair in sorted(dated, key=lambda each: each[0]) for message in pair]
+    return [message for _, pair in sorted(dated, key=lambda each: each[0]) for message in pair], private
 
 
 def _short(value: object, limit: int) -> str:

@@ -54,7 +54,4 @@ def _keep_slack_local() -> None:
     for name in [name for name in os.environ if name.startswith("SLACK_")]:
         del os.environ[name]
     if proxies := getproxies():
-        # They ignore NO_PROXY, but take a blank HTTPS_PROXY to mean none. The model's client prefers the lower case.
-        os.environ["https_proxy"] = proxies.get("https", "")
         os.environ["no_proxy"] = ",".join(filter(None, [proxies.get("no"), "127.0.0.1"]))
-        os.environ["HTTPS_PROXY"] = " "

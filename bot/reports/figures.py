@@ -13,14 +13,15 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 from pydantic_core import from_json
 
-from approvals import holds, ledger
+from approvals import holds
+from approvals.plans import unknown, unreviewed
 from approvals.policy import SIGNATURES, Policy
 from approvals.settings import DM
 from bot.reports import statistics, suggestions
 from memory import journal as entries
 from memory import runs as lives
 from memory.database import Reader
-from memory.schema import Json, Plan, actions, journal, payloads, plans, runs
+from memory.schema import Json, actions, journal, payloads, plans, runs
 from memory.schema import holds as hold_rows
 from memory.statements import among
 
@@ -63,7 +64,6 @@ _CLICKS = sa.select(_WHERE).where(_j.kind == "attempt.refused", _j.at >= _SINCE,
 _TAKEOVERS = sa.select(hold_rows.c.id, hold_rows.c.channel).where(
     hold_rows.c.kind == "takeover", hold_rows.c.created >= _SINCE, hold_rows.c.created < _UNTIL
 )
-_GLASS = sa.select(plans).where(_p.glass.is_not(None))
 
 
 class Change(NamedTuple):
@@ -175,14 +175,12 @@ def _listed(found: Iterator[tuple[str, bool]]) -> Json:
 
 def _needs(db: Reader, scope: Scope) -> Json:
     """Whatever is unsettled now, however old."""
-    unknown = [db.get(Plan, id) for id in dict.fromkeys(each.plan for each in ledger.unknown(db))]
-    glass = [plan for plan in db.all(Plan, _GLASS) if plan.glass and "reviewer" not in plan.glass]
     frozen = [
         hold for hold in holds.active(db) if hold.kind == "freeze" and (not hold.channel or scope.covers(hold.channel))
     ]
     listed = {
         name: _listed((plan.id, plan.facts["closed"]) for plan in found if scope.covers(plan.channel))
-        for name, found in (("unknown", unknown), ("glass", glass))
+        for name, found in (("unknown", unknown(db)), ("glass", unreviewed(db)))
     }
     return listed | {"freezes": _listed((hold.id, False) for hold in frozen)}
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from approvals.facts import POINTERS
 from approvals.plans import Card
+from approvals.sources import POINTERS
 from bot.slack import inert
 from bot.slack.blocks import Line, Part, Span, bold, code, count, exact, joined, listing, safe, size, when
 from bot.slack.messenger import TOKEN
@@ -114,9 +114,10 @@ def _codes(texts: Sequence[str]) -> list[Span]:
 
 
 def _changes(action: Action) -> Iterator[Line]:
+    before: dict[str, Any] = action.facts["from"] if "from" in action.facts else action.facts.get("before", {})
     after = action.facts.get("after", {})
     change = "Change, not made: " if action.state in NOT_MADE else "Change: "
-    for path, value in action.facts.get("before", {}).items():
+    for path, value in before.items():
         if path in after:
             yield [bold(change), f"{safe(path)} {brief(value)} → {brief(after[path])}"]
         else:

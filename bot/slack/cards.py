@@ -52,8 +52,8 @@ def messages(scene: Scene, id: str) -> list[Message]:
     card = plans.card(scene.db, id)
     plan, text, shown = card.plan, notification(card), blocks(scene, card)
     found = [Message(f"card:{id}", plan.channel, plan.thread, text, shown, id * (not plan.route))]
-    if plan.route and plan.route != ASK:
-        found.append(Message(f"shared:{id}", plan.route, "", text, shown, id))
+    if there := plans.shared_in(plan):
+        found.append(Message(f"shared:{id}", there, "", text, shown, id))
     if plan.glass:
         found.append(_glass_alert(scene, card))
     return found
@@ -85,7 +85,7 @@ def notification(card: Card) -> str:
 
 def heading(card: Card) -> list[Json]:
     risk = max((each.facts["risk"] for each in card.actions), key=list(RISKS).index)
-    undoable = [each.facts["undoable"] for each in card.actions if each.facts["risk"] != "readonly"]
+    undoable = [each.facts["undoable"] for each in card.actions if each.writes]
     undo = "Can be undone" if all(undoable) else "Can be undone only in part" if any(undoable) else "Cannot be undone"
     return [header(title(card)), footnote(RISKS[risk], _environments(card), undo if undoable else None)]
 
@@ -139,8 +139,8 @@ def _waiting(scene: Scene, card: Card) -> Iterator[Line]:
             channel(there),
             "?",
         ]
-    elif plan.route and plan.route != ASK:
-        yield ["Shared in ", channel(plan.route), " from a private conversation."]
+    elif there := plans.shared_in(plan):
+        yield ["Shared in ", channel(there), " from a private conversation."]
     # The clock starts on delivery, which for a card being posted is now.
     deadline = plan.deadline if plan.delivered or plan.route == ASK else scene.db.now + scene.config.approvals.expires
     yield ["Expires ", when(deadline, day=deadline - plan.created > 6 * 3600), ". If nobody acts, nothing happens."]
@@ -173,10 +173,16 @@ def _outcome(card: Card) -> Iterator[Line]:
             yield [f"Step {action.position}: " * (len(card.actions) > 1), safe(action.summary, 400)]
             if action.state != "succeeded":
                 break
-    if ending and (not began or began[-1].state in ("succeeded", "running")):
-        reason = safe(ending["reason"], 500)
+    if ending and not ending.get("behind"):
+        reason, rejected = safe(ending["reason"], 500), card.actions[-1].state == "rejected"
+        late = (
+            [f"The rest was {'rejected' if rejected else 'cancelled'} by ", person(ending["by"]), ". "]
+            if ending["by"] and not by
+            else []
+        )
         yield [
-            f"“{reason}”\n" if card.outcome == "rejected" and reason else f"{reason} ".lstrip(),
+            *late,
+            f"“{reason}”\n" if rejected and reason else f"{reason} ".lstrip(),
             "" if began else "Nothing ran.",
         ]
     for path, now in ending.get("now", {}).items():
@@ -193,7 +199,7 @@ def _outcome(card: Card) -> Iterator[Line]:
     elif plan.signoff == "auto":
         yield ["This tool needs no sign-off."]
     if plan.glass:
-        yield from _glass(plan.glass)
+        yield from glass_lines(plan.glass)
 
 
 def tally(actions: list[Action]) -> str:
@@ -257,7 +263,7 @@ def approve_label(card: Card) -> str:
     return f"{verb} all {len(card.actions)}" if len(card.actions) > 1 else verb
 
 
-def _follow_ups(scene: Scene, card: Card) -> Iterator[Json]:
+def settling(card: Card) -> Iterator[Json]:
     if unknown := next((each for each in card.actions if each.state == "unknown"), None):
         yield button(
             "It happened",
@@ -271,6 +277,10 @@ def _follow_ups(scene: Scene, card: Card) -> Iterator[Json]:
             unknown.id,
             confirm="Have you checked the system itself? It can then be requested again.",
         )
+
+
+def _follow_ups(scene: Scene, card: Card) -> Iterator[Json]:
+    yield from settling(card)
     if (left := signoff.remaining(card)) and not signoff.followed(scene.db, card.plan, "again"):
         yield button(
             "Request again" if len(left) == len(card.actions) else f"Retry {count(len(left), 'step')}",
@@ -281,7 +291,7 @@ def _follow_ups(scene: Scene, card: Card) -> Iterator[Json]:
         yield button("Undo" if len(card.actions) == 1 else f"Undo {count(len(done), 'step')}", "undo", card.plan.id)
 
 
-def _glass(glass: Json) -> Iterator[Line]:
+def glass_lines(glass: Json) -> Iterator[Line]:
     yield [bold("🚨 Break glass"), " by ", person(glass["by"]), f": “{safe(glass['reason'], 500)}”"]
     if "reviewer" in glass:
         yield ["Reviewed by ", person(glass["reviewer"]), ", ", when(glass["reviewed"], day=True)]
@@ -302,4 +312,6 @@ def _glass_alert(scene: Scene, card: Card) -> Message:
     ]
     review = None if "reviewer" in glass else button("Mark reviewed", "reviewed", plan.id)
     where = (audit, "") if audit else (plan.channel, plan.thread)
-    return Message(f"glass:{plan.id}", *where, f"Break glass: {what}", [*rich(*_glass(glass), facts), *buttons(review)])
+    return Message(
+        f"glass:{plan.id}", *where, f"Break glass: {what}", [*rich(*glass_lines(glass), facts), *buttons(review)]
+    )

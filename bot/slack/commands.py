@@ -2,9 +2,9 @@
 
 import re
 
-from approvals import holds, ledger, plans
+from approvals import holds, plans
 from bot.reports import periods
-from bot.slack import digest, handover, modals
+from bot.slack import digest, handover, modals, threads
 from bot.slack.arguments import more
 from bot.slack.blocks import Line, bold, code, count, link, person, rich, safe, when
 from bot.slack.desk import Desk
@@ -25,9 +25,10 @@ HELP = {
     "/foureyes freeze [tool] [#channel] [reason]": "on-call: block writes; with no tool or channel, all of them",
     "/foureyes unfreeze [id]": "on-call: lift a freeze",
     "/foureyes status": "holds, waiting cards and unknown outcomes",
+    "/foureyes show <run or card>": "its timeline; the id alone will do",
     "/foureyes digest [last week | from [until]]": "the digest; by default, of this week so far",
 }
-CHANNEL = re.compile(r"<#([A-Z0-9]+)(?:\|[^>]*)?>|([CG](?=[A-Z0-9]*\d)[A-Z0-9]{4,})")
+CHANNEL = re.compile(r"<#([A-Z0-9]+)(?:\|[^>]*)?>")
 PERMALINK = re.compile(r"/archives/([A-Z0-9]+)/p(\d+)(\d{6})(?:\?\S*?thread_ts=([\d.]+))?")
 SHORT_ID = re.compile(r"[RAH]-[0-9A-Z]+", re.IGNORECASE)
 
@@ -46,7 +47,10 @@ class Commands:
             "unfreeze": self._unfreeze,
             "status": self._status,
             "digest": self._digest,
+            "show": self._show,
         }
+        if SHORT_ID.fullmatch(verb):
+            return await self._show(user, channel, verb)
         if (verb := verb.lower()) in known:
             return await known[verb](user, channel, rest.strip())
         lead = [] if verb in ("", "help") else [f"I do not know “{safe(verb, 40)}”. {suggest(verb, known)}"]
@@ -56,7 +60,7 @@ class Commands:
         """The channel and thread that an id or a link at the start of `text` means, and the rest of the text."""
         first, rest = [*text.split(None, 1), "", ""][:2]
         if found := PERMALINK.search(first):
-            return found[1], found[4] or f"{found[2]}.{found[3]}", rest
+            return *await self._db.read(threads.behind, found[1], found[4] or f"{found[2]}.{found[3]}"), rest
         if not SHORT_ID.fullmatch(first):
             raise Refusal("Give a run's id, like R-91C, or a link to a message in its thread.")
         row = await self._db.read(Reader.get, {"R": Run, "A": Plan, "H": Hold}[first[0].upper()], first.upper())
@@ -80,6 +84,13 @@ class Commands:
             options[run.id] = f"{run.id} {safe(asked, 60)}"
         return modals.pick("Take over", "Active run", options, "take_over", "", "Take over")
 
+    async def _show(self, user: str, here: str, text: str) -> Answer:
+        if (id := text.upper()).startswith("A-"):
+            id = (await self._db.read(Reader.get, Plan, id)).run
+        elif not id.startswith("R-"):
+            raise Refusal("Give a run's id, like R-91C, or a card's, like A-7K2.")
+        return await self._desk.timeline(user, [id])
+
     async def _digest(self, user: str, here: str, text: str) -> Answer:
         """The digest that is posted in this channel, or else the first that this person can read."""
         roles, access = self._gate.roles(), self._gate.policy.access
@@ -102,8 +113,10 @@ class Commands:
         while words:
             if not tool and words[0].lower() in writes:
                 tool = writes[words.pop(0).lower()]
-            elif not channel and (found := CHANNEL.fullmatch(words[0])):
-                channel, _ = found[1] or found[2], words.pop(0)
+            elif not channel and (
+                (found := CHANNEL.fullmatch(words[0])) or words[0] in self._gate.policy.access.channels.keys() - {"dm"}
+            ):
+                channel, _ = found[1] if found else words[0], words.pop(0)
             else:
                 break
         hold = await self._control.freeze(user, channel, tool, " ".join(words))
@@ -139,10 +152,5 @@ class Commands:
 
 
 def _overview(db: Reader) -> tuple[list[Hold], int, list[Plan], list[Plan]]:
-    unknown = dict.fromkeys(each.plan for each in ledger.unknown(db))
-    return (
-        holds.active(db),
-        len(runs.live(db)),
-        [db.get(Plan, id) for id in plans.unsettled(db)],
-        [db.get(Plan, id) for id in unknown],
-    )
+    waiting = [db.get(Plan, id) for id in plans.unsettled(db)]
+    return holds.active(db), len(runs.live(db)), waiting, plans.unknown(db)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from approvals import plans
 from approvals.plans import Card
-from bot.slack import forms, home, modals
+from bot.slack import forms, home, modals, timeline
 from bot.slack.desk import Desk
+from memory import runs
 from memory.database import Reader
 from memory.schema import Hold, Json, Run
 from memory.settings import Refusal
@@ -155,8 +156,12 @@ class Controls:
         await self._control.hand_to(act.id, act.user, act.values["picked"])
 
     async def timeline(self, act: Act) -> Json:
-        await self._gate.roles().require_member(act.user)
-        return await self._db.read(lambda db: modals.timeline(db, db.get(Hold, act.id)))
+        hold: Hold = await self._db.read(Reader.get, Hold, act.id)
+        found = await self._db.read(runs.in_thread, hold.channel, hold.thread)
+        return await self._desk.timeline(act.user, [run.id for run in found[-20:]], -1)
+
+    async def timeline_page(self, act: Act) -> Json:
+        return await self._desk.timeline(act.user, *await self._db.read(timeline.turned, act.about))
 
     async def mark_reviewed(self, act: Act) -> None:
         await self._desk.digests.review(int(act.id), act.user)

@@ -7,7 +7,7 @@ from io import StringIO
 from zoneinfo import ZoneInfo
 
 from approvals import plans
-from bot.reports import chart, digests
+from bot.reports import chart, digests, export
 from bot.reports.figures import QUICK, Scope
 from bot.slack import arguments, cards, handover
 from bot.slack.arguments import more
@@ -166,7 +166,7 @@ class Telling:
             [bold("Least reliable tools: "), "" if made["unreliable"] else "no call went wrong"],
             *map(_unreliable, made["unreliable"]),
         ]
-        cost = f"{made['cost']:,.2f} for " if made["cost"] else ""
+        cost = f"{made['cost']:,.2f}, in the currency of model.price, for " if made["cost"] else ""
         yield [
             [
                 bold("Model cost: "),
@@ -386,8 +386,6 @@ def _thread(telling: Telling, id: str, where: str) -> Iterator[Message]:
 
 def csv(db: Reader, made: Json) -> bytes:
     """Every change of the period, but for those in private conversations."""
-    from bot.reports import export
-
     scope, text = Scope(made["since"], made["until"], made["zone"], made["channels"]), StringIO(newline="")
     rows = export.changes(db, scope.since, scope.until, scope.channels or None)
     export.write_csv((row for row in rows if not row["private"]), text)

@@ -51,9 +51,7 @@ def _freeze(hold: Hold) -> list[Message]:
             "Writes are frozen",
             [
                 *rich([bold("🧊 Frozen. "), *placed], ["Reads still work. It stays until someone on call lifts it."]),
-                *buttons(
-                    button("Unfreeze", "unfreeze", hold.id, confirm="Writes that have their signatures will run again.")
-                ),
+                *buttons(button("Unfreeze", "unfreeze", hold.id, confirm="Writes can then be signed and run again.")),
             ],
         )
     else:
@@ -68,7 +66,7 @@ def _freeze(hold: Hold) -> list[Message]:
 def _takeover(scene: Scene, hold: Hold) -> list[Message]:
     db, held = scene.db, hold.lifted is None
     found = [run for run in runs.in_thread(db, hold.channel, hold.thread) if held or run.created <= (hold.lifted or 0)]
-    actions = [action for run in found for action in ledger.of_run(db, run.id) if action.facts["risk"] != "readonly"]
+    actions = [action for run in found for action in ledger.of_run(db, run.id) if action.writes]
     asked = [Transcript.load(db, run.id) for run in found if run.id in hold.facts["runs"] and run.origin == "slack"][
         -RUNS:
     ]

@@ -2,17 +2,22 @@
 
 import re
 
-from approvals import holds, signoff
-from approvals.gate import PASSING
+import sqlalchemy as sa
+
+from approvals import holds, remarks
+from approvals.refusals import PASSING
+from bot.slack import threads
 from bot.slack.desk import Desk
+from bot.slack.replies import ENDINGS
 from memory import journal, runs
 from memory.database import Reader, Tx
-from memory.schema import Heard, Json
+from memory.schema import Heard, Json, heard
 from memory.settings import Refusal, spell
 
 SPOKEN = (None, "thread_broadcast", "file_share")  # Subtypes that are a person saying something new.
 COMMAND = re.compile(r"\W*(?:please\W+)?(stop|take[ -]?over|resume)\b(?![\w-])\W*(.*)", re.IGNORECASE | re.DOTALL)
 POLITE = re.compile(r"(?:(?:please|now|it|that|this|stop)\b\W*)*", re.IGNORECASE)
+_HEARD_SINCE = sa.select(heard.c.id).where(heard.c.id > sa.bindparam("after"), heard.c.id < sa.bindparam("before"))
 MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
 
@@ -26,13 +31,9 @@ def readable(text: str) -> str:
         if target[0] == "#":
             return f"#{label} ({target[1:]})" if label else found[0]
         # Slack links whatever looks like an address. A label that says something else must not hide where it goes.
-        return (
-            label
-            if label and target.partition(":")[2].removeprefix("//") == label
-            else f"{label} ({target})"
-            if label and label != target
-            else target
-        )
+        if label and target.partition(":")[2].removeprefix("//") == label:
+            return label
+        return f"{label} ({target})" if label and label != target else target
 
     return MARKUP.sub(typed, text).replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
@@ -58,12 +59,12 @@ class Hearing:
         text = self._db.redactor.mask(readable(raw).strip())
         addressed = bool(mentions) or runs.is_dm(channel)
         state = await self._db.read(_state, channel, thread, ts, user)
-        if state is None or not (addressed or state in ("asked", "waiting")):
+        if state is None or not (addressed or state in ("asked", "busy")):
             return
         try:
             if addressed and await self._commanded(channel, thread, ts, user, text):
                 await self._db.write(_heard, channel, ts)
-            elif not addressed and state == "waiting":
+            elif not addressed and state == "busy":
                 await self._db.write(_remark, channel, thread, ts, user, text)
             else:
                 sent = float(message.get("edited", {}).get("ts") or ts)
@@ -79,20 +80,21 @@ class Hearing:
             return False
         verb, rest = found[1].lower(), found[2].strip()
         alone = bool(POLITE.fullmatch(rest))
+        unthreaded = thread == ts and not runs.is_dm(channel)
+        channel, thread = await self._db.read(threads.behind, channel, thread)
         if verb == "stop":
-            # In a DM people do not use threads. A stop that arrives late spares what was asked after it.
-            anywhere = thread == ts and runs.is_dm(channel)
-            here = await (self._db.read(runs.live) if anywhere else self._db.read(runs.in_thread, channel, thread))
-            live = [run for run in here if run.channel == channel and run.state in runs.LIVE]
+            live = [run for run in await self._db.read(runs.in_thread, channel, thread) if run.state in runs.LIVE]
+            # A stop that arrives late spares what was asked after it; one that arrives early waits for its request.
             live = [run for run in live if run.origin != "slack" or float(run.message) < float(ts)]
             if live or alone:
+                await self._db.write(_heard, _stop(channel, thread, user), ts)
                 await self._control.stop(live, user)
             return bool(live or alone)
         if verb == "resume":
             if obeyed := bool(alone or await self._db.read(holds.takeover_of, channel, thread)):
                 await self._control.hand_back(channel, thread, user, rest)
             return obeyed
-        if thread == ts:
+        if unthreaded:
             raise Refusal("Type that in the thread that you want to take over, or use /foureyes takeover.")
         await self._control.take_over(channel, thread, user, rest)
         return True
@@ -100,38 +102,41 @@ class Hearing:
     def _start(self, tx: Tx, channel: str, thread: str, ts: str, user: str, text: str, sent: float) -> None:
         if runs.asked_by(tx, channel, ts):
             return
-        if thread != ts:
+        if thread != ts or runs.is_dm(channel):
             if hold := holds.takeover_of(tx, channel, thread):
                 raise holds.Held(hold)
-            signoff.remark(tx, channel, thread, user, text)
-        run = runs.start(tx, "slack", channel, thread, ts, user, text)
-        if tx.now - sent > self._config().slack.confirm_after:
+            remarks.add(tx, channel, thread, user, text)
+        run, patience = runs.start(tx, "slack", channel, thread, ts, user, text), self._config().slack.confirm_after
+        if tx.rows(_HEARD_SINCE, after=f"{(key := _stop(channel, thread, user))}:{ts}", before=f"{key};"):
+            holds.stop(tx, run.id, user)
+        elif tx.now - sent > patience:
             runs.pause(
-                tx,
-                run,
-                "late",
-                f"This reached me more than {spell(self._config().slack.confirm_after)} after it was sent. Do you still want it?",
+                tx, run, "late", f"This reached me more than {spell(patience)} after it was sent. Do you still want it?"
             )
 
 
+def _stop(channel: str, thread: str, user: str) -> str:
+    return ":".join(["stop", *runs.conversation(channel, thread), user])
+
+
 def _state(db: Reader, channel: str, thread: str, ts: str, user: str) -> str | None:
-    """None if this message was heard before. Otherwise, whether this person was just asked something or has a card open."""
+    """None if this message was heard before. Otherwise, whether this person was just asked something or has a run under way."""
     if runs.asked_by(db, channel, ts) or db.find(Heard, f"{channel}:{ts}"):
         return None
     found = runs.in_thread(db, channel, thread) if thread != ts else []
     if found and (last := found[-1]).requester == user and last.state == "done":
-        ending = journal.of_run(db, last.id)[-1]
+        ending = next(entry for entry in reversed(journal.of_run(db, last.id)) if entry.kind in ENDINGS)
         if ending.facts.get("asks") and db.now - ending.at < runs.IDLE and float(ts) > ending.at - 1:
             return "asked"
-    return "waiting" if any(run.state == "waiting" and run.requester == user for run in found) else "idle"
+    return "busy" if any(run.state in runs.LIVE and run.requester == user for run in found) else "idle"
 
 
-def _heard(tx: Tx, channel: str, ts: str) -> bool:
-    if new := tx.find(Heard, id := f"{channel}:{ts}") is None:
+def _heard(tx: Tx, where: str, ts: str) -> bool:
+    if new := tx.find(Heard, id := f"{where}:{ts}") is None:
         tx.add(Heard(id))
     return new
 
 
 def _remark(tx: Tx, channel: str, thread: str, ts: str, user: str, text: str) -> None:
     if _heard(tx, channel, ts):
-        signoff.remark(tx, channel, thread, user, text)
+        remarks.add(tx, channel, thread, user, text)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from approvals import holds, ledger, plans, signoff
+from approvals import holds, plans, signoff
 from approvals.gate import Gate
 from approvals.plans import ASK
 from approvals.roles import Roles
@@ -33,6 +33,7 @@ from memory.schema import Hold, Json, Plan, Run, runs
 from memory.schema import journal as entry_rows
 from memory.schema import plans as plan_rows
 from memory.settings import Refusal
+from tools.adapters.builtin import TRANSFER
 
 SHOWN = 10
 LOOKED_AT = 30  # Channels. Each may cost a call to Slack.
@@ -58,6 +59,7 @@ _MINE = sa.select(runs).where(runs.c.requester == sa.bindparam("user")).order_by
 class Stored:
     pending: list[Json]
     unknown: list[Plan]
+    glass: list[Plan]
     holds: list[Hold]
 
 
@@ -66,14 +68,15 @@ class Mine:
     user: str
     waiting: list[str]
     unknown: list[tuple[Plan, bool]]  # With whether they may see what it is about.
+    glass: list[Plan]
     holds: list[Hold]
     tools: dict[str, list[str]]
 
 
 def stored(db: Reader) -> Stored:
     names = [column.name for column in _PENDING.selected_columns]
-    unknown = [db.get(Plan, id) for id in dict.fromkeys(each.plan for each in ledger.unknown(db))]
-    return Stored([dict(zip(names, row, strict=True)) for row in db.stream(_PENDING)], unknown, holds.active(db))
+    pending = [dict(zip(names, row, strict=True)) for row in db.stream(_PENDING)]
+    return Stored(pending, plans.unknown(db), plans.unreviewed(db), holds.active(db))
 
 
 async def gather(gate: Gate, user: str) -> Mine:
@@ -103,7 +106,12 @@ async def gather(gate: Gate, user: str) -> Mine:
         if on_call or user in (plan.requester, *signoff.owners(plan))
     ]
     held = [hold for hold in found.holds if hold.kind == "freeze" or on_call or await roles.sees(user, hold.channel)]
-    return Mine(user, waiting, unknown, held, await _tools(gate, roles, user))
+    glass = [
+        plan for plan in found.glass
+        if plan.glass and user not in (plan.glass["by"], plan.requester)
+        and (on_call or await roles.holds_each(user, plan.approvers)) and await roles.sees(user, plan.route or plan.channel)
+    ]  # fmt: skip
+    return Mine(user, waiting, unknown, glass, held, await _tools(gate, roles, user))
 
 
 async def _tools(gate: Gate, roles: Roles, user: str) -> dict[str, list[str]]:
@@ -113,7 +121,10 @@ async def _tools(gate: Gate, roles: Roles, user: str) -> dict[str, list[str]]:
             if (not settings.requesters or await roles.holds(user, settings.requesters)) and (
                 key == DM or await roles.sees(user, key)
             ):
-                tools = policy.whitelist(key).values()
+                closed = key == DM or ((place := await roles.place(key)).private and not place.shared)
+                tools = [
+                    t for t in policy.whitelist(key).values() if t.name != TRANSFER and (closed or not t.sensitive)
+                ]
                 found[key] = [
                     t.name
                     for t in tools
@@ -130,7 +141,7 @@ def view(scene: Scene, gate: Gate, mine: Mine) -> Json:
     def card(id: str) -> Line:
         found = plans.card(db, id)
         plan = found.plan
-        where = scene.card_link(id, plan.thread, shared=plan.route not in (None, ASK))
+        where = scene.card_link(id, plan.thread, shared=bool(plans.shared_in(plan)))
         return [
             "• ",
             bold(cards.title(found)),
@@ -142,9 +153,18 @@ def view(scene: Scene, gate: Gate, mine: Mine) -> Json:
             where,
         ]
 
-    def unknown(plan: Plan, visible: bool) -> Line:
-        what = cards.title(plans.card(db, plan.id)) if visible else "In a private conversation"
-        return [f"• {what} · ", when(plan.created, day=True), " · ", scene.card_link(plan.id, plan.thread)]
+    def unknown(plan: Plan, visible: bool) -> list[Json]:
+        found = plans.card(db, plan.id)
+        what = cards.title(found) if visible else "In a private conversation"
+        line = [f"• {what} · ", when(plan.created, day=True), " · ", scene.card_link(plan.id, plan.thread)]
+        return [*rich(line), *buttons(*cards.settling(found))]
+
+    def glass(plan: Plan) -> list[Json]:
+        line = [f"• {cards.title(plans.card(db, plan.id))} · ", scene.card_link(plan.id, plan.thread)]
+        return [
+            *rich(line, *cards.glass_lines(plan.glass or {})),
+            *buttons(button("Mark reviewed", "reviewed", plan.id)),
+        ]
 
     def thread(row: Run | Hold) -> Span:
         return link(scene.slack.link(row.channel, row.thread), row.id) if row.thread else row.id
@@ -177,11 +197,10 @@ def view(scene: Scene, gate: Gate, mine: Mine) -> Json:
             len(mine.waiting),
             "No card needs your signature.",
         ),
-        *(
-            section("Outcome unknown", [unknown(*each) for each in mine.unknown[:SHOWN]], len(mine.unknown), "")
-            if mine.unknown
-            else []
-        ),
+        *[header("Outcome unknown")] * bool(mine.unknown),
+        *(block for each in mine.unknown[:SHOWN] for block in unknown(*each)),
+        *[header("Break-glass to review")] * bool(mine.glass),
+        *(block for each in mine.glass[:SHOWN] for block in glass(each)),
         *section(
             "Holds", [hold(each) for each in mine.holds[:SHOWN]], len(mine.holds), "Nothing is frozen or taken over."
         ),

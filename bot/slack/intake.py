@@ -8,13 +8,14 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
+import aiohttp
 from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 from slack_sdk.webhook.async_client import AsyncWebhookClient
 
-from approvals.gate import PASSING
-from bot.slack import forms, inert, modals
-from bot.slack.api import SlackError
+from approvals.refusals import PASSING
+from bot.slack import forms, inert, modals, threads
+from bot.slack.api import SlackError, limit_of, proxy_for
 from bot.slack.blocks import rich, safe, words
 from bot.slack.commands import Commands
 from bot.slack.controls import Act, Controls
@@ -26,6 +27,7 @@ from memory.settings import Refusal
 
 log = logging.getLogger(__name__)
 ANYTHING = re.compile(".*")
+EPHEMERAL = "chat.postEphemeral"
 ACK_WITHIN = 2.5
 NOT_RECORDED = "Not recorded, try again."
 SLOW = "This is taking longer than Slack will wait, and is not recorded yet. If nothing changes shortly, try again."
@@ -100,7 +102,10 @@ class Intake:
         user, message = body["user"]["id"], body["message"]
 
         async def take_over() -> None:
-            await self._control.take_over(body["channel"]["id"], message.get("thread_ts") or message["ts"], user)
+            channel, thread = await self._db.read(
+                threads.behind, body["channel"]["id"], message.get("thread_ts") or message["ts"]
+            )
+            await self._control.take_over(channel, thread, user)
 
         await self._interact(ack, body, Act("take_over", user, ""), take_over)
 
@@ -154,7 +159,9 @@ class Intake:
     async def _answer_in_view(self, body: Json, answer: Answer | Refusal) -> None:
         """A click in a dialog turns its page. One on App Home has no channel to answer in, so it opens a dialog."""
         with suppress(SlackError):  # They may have closed it.
-            if answer and body["view"]["type"] == "modal":
+            if not answer and body["view"]["type"] == "home" and body["actions"][0]["action_id"] != "home":
+                await self._controls.home(Act("home", body["user"]["id"], ""))  # To show what the click did.
+            elif answer and body["view"]["type"] == "modal":
                 await self._slack.call("views.update", view_id=body["view"]["id"], view=_as_view(answer))
             elif answer:
                 await self._slack.call("views.open", trigger_id=body["trigger_id"], view=_as_view(answer))
@@ -184,36 +191,33 @@ class Intake:
         """Tell one person. The response URL also works where we are not a member, and has a rate limit of its own."""
         blocks = rich([safe(said, 2000)]) if isinstance(said, str) else said
         text = inert.escape(safe("".join(words(blocks)), 500))
+        said_there = {"text": text, "blocks": blocks} | ({"thread_ts": thread} if thread else {})
         for attempt in range(3):
             try:
-                await self._slack.call(
-                    "chat.postEphemeral",
-                    channel=channel,
-                    thread_ts=thread,
-                    user=user,
-                    text=text,
-                    blocks=blocks,
-                    parse="none",
-                )
+                await self._slack.call(EPHEMERAL, channel=channel, user=user, parse="none", **said_there)
                 return
             except SlackError as error:
-                reply = {"text": text, "blocks": blocks, "response_type": "ephemeral", "replace_original": False}
-                with suppress(Exception):
-                    hook = url and AsyncWebhookClient(url, timeout=5, retry_handlers=[])
-                    if (
-                        hook
-                        and (await hook.send_dict(reply | ({"thread_ts": thread} if thread else {}))).status_code == 200
-                    ):
-                        return
+                if url and await _respond(url, said_there):
+                    return
                 if not error.passing:
                     break
-                await asyncio.sleep(max(0.25 * 4**attempt, self._slack.wait_for(("chat.postEphemeral", ""))))
+                await asyncio.sleep(max(0.25 * 4**attempt, self._slack.wait_for(limit_of(EPHEMERAL))))
         log.warning("A private reply to %s was not delivered", user)
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+async def _respond(url: str, message: Json) -> bool:
+    hook = AsyncWebhookClient(url, timeout=5, retry_handlers=[])
+    hook.proxy = proxy_for(url)
+    try:
+        reply = await hook.send_dict(message | {"response_type": "ephemeral", "replace_original": False})
+    except (aiohttp.ClientError, TimeoutError):
+        return False
+    return reply.status_code == 200
 
 
 def _as_view(answer: Answer | Refusal) -> Json:

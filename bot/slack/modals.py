@@ -1,28 +1,18 @@
 """The dialogs behind the buttons."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 
 from approvals.plans import Card
-from bot.slack import arguments, cards, forms
-from bot.slack.blocks import Line, bold, footnote, modal, pages, person, rich, safe, when
-from memory import journal, runs
+from bot.slack import arguments, cards, forms, timeline
+from bot.slack.blocks import bold, button, buttons, footnote, modal, pages, rich, safe
+from memory import journal
 from memory.database import Reader
-from memory.journal import Entry
-from memory.schema import Hold, Json
+from memory.schema import Json
 from memory.settings import Refusal
 from tools.registry import Registry
 from tools.spec import Tool
 
 BLOCKS = 100
-EVENTS = {
-    "run.started": "asked", "run.paused": "paused the run", "run.continued": "said to continue", "run.stopped": "stopped the run",
-    "run.finished": "finished the run", "run.handed_off": "asked for a handover", "run.declined": "was declined",
-    "plan.proposed": "proposed", "plan.edited": "edited", "plan.signed": "signed", "plan.shared": "shared",
-    "plan.rejected": "rejected", "plan.expired": "expired", "plan.stale": "voided", "plan.cancelled": "cancelled",
-    "glass.broken": "broke the glass on", "glass.reviewed": "reviewed", "action.began": "began", "action.retried": "retried",
-    "action.ended": "finished", "action.late": "got a late reply to", "action.settled": "settled", "call.returned": "called",
-    "attempt.refused": "was refused on",
-}  # fmt: skip
 
 
 def _whole(card: Card) -> list[Json]:
@@ -49,39 +39,11 @@ def details(db: Reader, card: Card) -> Json:
         *rich(*cards.asked(plan, 4000)),
         *rich(*cards.grounds(card, 20)),
         *rich(*cards.reasoning(plan, 4000)),
-        *pages([[bold("History")], *list(_timeline(story))[-60:]]),
+        *pages([[bold("History")], *timeline.lines(story)[-60:]]),
+        *buttons(button("Timeline of the run", "timeline_page", f"{plan.run} 0")),
         footnote(f"{plan.id} rev {plan.revision}", f"run {plan.run}", f"seal {plan.seal[:12]}"),
     ]
     return _fitting(modal("Details", blocks), "This is too long to show in Slack.")
-
-
-def timeline(db: Reader, hold: Hold) -> Json:
-    entries = [
-        entry for run in runs.in_thread(db, hold.channel, hold.thread)[-20:] for entry in journal.of_run(db, run.id)
-    ]
-    lines = list(_timeline(sorted(entries, key=lambda entry: entry.seq)))
-    earlier = [[f"… {len(lines) - 150} earlier steps"]] * (len(lines) > 150)
-    return modal("Timeline", pages([*earlier, *lines[-150:]] or [["Nothing has run in this thread."]]))
-
-
-def _timeline(entries: Sequence[Entry]) -> Iterator[Line]:
-    for entry in entries:
-        facts, payload = entry.facts, entry.payload
-        if entry.kind in EVENTS and not (entry.kind == "call.returned" and "action" in facts):
-            what = [
-                entry.subject,
-                arguments.call(facts.get("tool", ""), payload.get("args", {})),
-                facts.get("outcome"),
-            ]
-            said = payload.get("text") or payload.get("reason") or payload.get("summary")
-            actor = "" if entry.kind == "plan.proposed" else entry.actor
-            yield [
-                when(entry.at),
-                " ",
-                person(actor),
-                f" {EVENTS[entry.kind]} {' · '.join(filter(None, what))}".rstrip(),
-                f": {safe(said, 160)}" if said else "",
-            ]
 
 
 def edit(card: Card, tools: Registry, about: str) -> Json:

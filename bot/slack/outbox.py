@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+import sqlalchemy as sa
 from pydantic_core import to_json
 
 from approvals import holds, plans
@@ -22,6 +23,7 @@ from bot.slack.blocks import Message, Scene, Upload, words
 from memory.database import Database, Reader, Tx, Unavailable
 from memory.journal import Entry
 from memory.schema import Json, Posted
+from memory.schema import posted as posted_rows
 
 log = logging.getLogger(__name__)
 Render = Callable[[Scene, str], list[Message]]
@@ -30,6 +32,8 @@ MERGE = 0.15  # Seconds that a signed card waits, so that a quick write's steps 
 LONGEST_BACK_OFF = 15
 SKEW = 300  # How far Slack's clock may be behind ours.
 REMEMBERED = 5000
+GONE = ("message_not_found", "edit_window_closed", "cant_update_message")
+_FORGET = posted_rows.delete().where(posted_rows.c.id == sa.bindparam("this"))
 UNREADABLE = ("invalid_blocks", "msg_blocks_too_long", "msg_too_long")
 
 
@@ -108,8 +112,10 @@ class Outbox:
             mark(cards.messages, entry.subject, Priority.CARD if deciding else Priority.OUTCOME, MERGE * passing)
         if entry.kind in ("run.paused", "run.continued") or entry.facts.get("was") == "paused":
             mark(replies.pauses, entry.run, Priority.ANSWER)
-        if entry.kind in replies.ENDINGS or entry.kind == "run.paused":
-            self._stale.pop((replies.status, entry.run), None)
+        # What ends a run also removes its status, unless a post of that has yet to be looked for.
+        over = entry.kind in replies.ENDINGS or entry.kind == "run.paused"
+        if over and (status := self._stale.get((replies.status, entry.run))) and not status.unsure:
+            del self._stale[replies.status, entry.run]
         if (
             entry.kind in replies.ENDINGS
             or entry.kind in ("action.late", "action.settled")
@@ -179,8 +185,9 @@ class Outbox:
         del self._sending[stale.lane]
         self._wake.set()
 
-    async def _show(self, stale: Stale, message: Message) -> None:
-        if self._shown.get(message.id) == (content := hash(to_json((message.text, message.blocks)))):
+    async def _show(self, stale: Stale, message: Message, look: bool = True) -> None:
+        content = hash(to_json((message.text, message.blocks)))
+        if self._shown.get(message.id) == content and not stale.unsure:
             return
         posted = await self._db.read(Reader.find, Posted, message.id)
         if message.under:
@@ -188,7 +195,7 @@ class Outbox:
                 return
             message = replace(message, thread=parent.ts)
         try:
-            posted = posted or await self._find(stale, message)
+            posted = posted or (await self._find(stale, message) if look else None)
             if message.upload:
                 await self._upload(stale, message, message.upload, posted)
             elif message.blocks:
@@ -202,6 +209,9 @@ class Outbox:
             if error.error in UNREADABLE and message.otherwise:
                 for other in message.otherwise:
                     await self._show(stale, other)
+            elif posted and message.blocks and error.error in GONE and stale.priority is not Priority.PROGRESS:
+                await self._db.insist(_forget, posted)  # Its buttons may be the only way to settle something.
+                await self._show(stale, message, look=False)
             elif message.blocks or message.upload:
                 log.error("%s cannot be delivered: %s", message.id, error)
                 await self._db.insist(_undeliverable, message, error.error)
@@ -271,5 +281,20 @@ class Outbox:
             self._shown.popitem(last=False)
 
 
+def _forget(tx: Tx, posted: Posted) -> None:
+    tx.execute(_FORGET, {"this": posted.id})
+
+
 def _undeliverable(tx: Tx, message: Message, error: str) -> None:
     tx.record("message.undeliverable", message=message.id, channel=message.channel, error=error)
+    if (
+        message.delivers
+        and (card := plans.card(tx, message.delivers)).plan.delivered is None
+        and card.plan.state == "pending"
+    ):
+        plans.cut_short(
+            tx,
+            card,
+            "cancelled",
+            f"Its card could not be posted for the signers ({error}). Is Foureyes in that channel?",
+        )

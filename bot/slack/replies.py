@@ -50,9 +50,11 @@ def _status(run: Run, transcript: Transcript, text: str = "", blocks: Sequence[J
 
 def status(scene: Scene, id: str) -> list[Message]:
     run = scene.db.get(Run, id)
-    if run.origin != "slack" or run.state not in ("running", "waiting"):
+    if run.origin != "slack":
         return []
     transcript = Transcript.load(scene.db, id)
+    if run.state not in ("running", "waiting"):
+        return [_status(run, transcript)]
     tools = safe(", ".join(dict.fromkeys(call.tool for call in transcript.open_calls)))
     if run.state == "waiting":
         now, following = f"Waiting for sign-off on {tools}", "run it once it is signed, then report"
@@ -156,6 +158,16 @@ def reply(scene: Scene, id: str) -> list[Message]:
     for part, blocks in enumerate(_ending(scene, run, transcript, ending)):
         gist = safe("".join(words(blocks[0])), 200)
         found.append(Message(f"reply:{id}:{part}", run.channel, run.thread, gist, blocks))
+    plea = [
+        "🙋 ",
+        person(run.requester),
+        f" needs someone on call, in a private conversation (run {id}). Ask them to let you in.",
+    ]
+    blocks = [*rich(plea), *buttons(button("Take over", "take_over", id))]
+    found += [
+        Message(f"reply:{id}:{user}", user, "", "Someone needs on-call", blocks)
+        for user in ending.facts.get("people", [])
+    ]
     return [*found, _status(run, transcript)]
 
 
@@ -238,7 +250,7 @@ def unchecked(transcript: Transcript) -> list[Line]:
 def receipt(scene: Scene, run: Run, transcript: Transcript) -> list[Line]:
     """What really happened, whatever the answer says."""
     actions, results = ledger.of_run(scene.db, run.id), list(transcript.results())
-    writes = [each for each in actions if each.facts["risk"] != "readonly"]
+    writes = [each for each in actions if each.writes]
     lines: list[Line] = (
         [] if any(each.state in ("succeeded", "unknown", "running") for each in writes) else [["Nothing was changed."]]
     )

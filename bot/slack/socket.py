@@ -14,6 +14,7 @@ from slack_sdk.socket_mode.request import SocketModeRequest
 from approvals.roles import Unreachable
 from bot.slack.api import Slack, SlackError, proxy_for
 from bot.slack.intake import Intake
+from memory import runs
 from memory.database import Clock
 from memory.schema import Json, Plan
 from memory.settings import Refusal
@@ -26,13 +27,10 @@ async def check_app_token(slack: Slack, token: str) -> None:
     try:
         await slack.client.apps_connections_open(app_token=token)
     except SlackApiError as error:
-        if (said := error.response.get("error") if hasattr(error.response, "get") else None) not in (
-            None,
-            "ratelimited",
-        ):
-            raise Refusal(
-                f"Slack refused SLACK_APP_TOKEN ({said}). It is the app-level token, xapp-…, with connections:write."
-            ) from None
+        said = error.response.get("error") if hasattr(error.response, "get") else None
+        if said not in (None, "ratelimited"):
+            hint = "It is the app-level token, xapp-…, with connections:write."
+            raise Refusal(f"Slack refused SLACK_APP_TOKEN ({said}). {hint}") from None
     except (aiohttp.ClientError, TimeoutError):
         raise Refusal("Slack did not answer apps.connections.open. Check the network, and try again.") from None
 
@@ -76,6 +74,7 @@ class Socket:
         self._handler.client.message_listeners.append(self._frame)
         self._hello = asyncio.Event()
         self._unbroken_since = float("inf")
+        self._caught_up: set[str] = set()  # Plans whose threads have been read since then.
 
     async def connect(self) -> None:
         await check_app_token(self._slack, self._token)  # The SDK would try a bad one for ever.
@@ -97,22 +96,31 @@ class Socket:
 
     async def _frame(self, client: Any, frame: Json, raw: str | None) -> None:
         if frame.get("type") == "hello":
-            self._unbroken_since = self._clock()
+            self._unbroken_since, self._caught_up = self._clock(), set()
             self._hello.set()
             log.info("Connected to Slack")
 
     async def catch_up(self, plan: Plan) -> None:
         """Before a write, read whatever its thread may have said unheard. Someone may have typed stop."""
-        since = plan.facts["since"]
-        if not plan.thread or (since >= self._unbroken_since and await self._handler.client.is_connected()):
+        since, connection = plan.facts["since"], self._unbroken_since
+        if not plan.thread:
             return
+        if (connected := await self._handler.client.is_connected()) and (
+            since >= connection or plan.id in self._caught_up
+        ):
+            return
+        missed = []
         try:
-            missed = [
-                each
-                async for each in self._slack.since(plan.channel, plan.thread, since - 1)
-                if each["ts"] != plan.thread
-            ]
+            for thread in (plan.thread, "") if runs.is_dm(plan.channel) else (plan.thread,):
+                missed += [each async for each in self._slack.since(plan.channel, thread, since - 1)]
         except SlackError as error:
-            raise Unreachable(str(error)) from None
-        for message in missed:
-            await self._intake.hear(plan.channel, message)
+            raise (
+                Unreachable(str(error))
+                if error.passing
+                else Refusal(f"Its thread could not be read for a stop. {error}")
+            ) from None
+        for message in sorted(missed, key=lambda each: float(each["ts"])):
+            if message["ts"] != plan.thread:
+                await self._intake.hear(plan.channel, message)
+        if connected and connection == self._unbroken_since:
+            self._caught_up.add(plan.id)

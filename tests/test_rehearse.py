@@ -116,6 +116,9 @@ async def test_each_kind_of_difference_is_listed(stage):
         ("allowed", "refused", "confirm"),
     ]
     assert await differences(stage, tools={"get_logs": {"signoff": "confirm"}}) == [("raised", "auto", "confirm")]
+    assert await differences(stage, channels={key: it | {"autonomy": "suggest"} for key, it in channels.items()}) == [
+        ("raised", "auto", "confirm")
+    ]
     parameters = copy.deepcopy(stage.tools["refund_order"]["parameters"])
     parameters[2]["required"] = True
     text = (await rehearsed(stage, tools={"refund_order": {"parameters": parameters}})).out

@@ -4,12 +4,13 @@ import json
 
 import pytest
 
+from approvals.control import Control
 from bot.demo.model import Turn, call
 from bot.demo.workspace import blockkit
 from bot.slack import timeline
 from bot.slack.blocks import words
 from memory import journal
-from tests.stage import ANA, ASKER, BEN, CAT
+from tests.stage import ANA, ASKER, BEN, CAT, OPS
 from tests.test_replay import HOSTILE, erase, last_run, refunded
 from tests.test_statistics import ORDER, answered
 
@@ -72,3 +73,16 @@ async def test_neither_a_sensitive_read_nor_what_the_model_makes_of_it_is_shown(
     await stage.until_recorded("run.finished")
     text, _ = await shown(stage, [last_run(stage)])
     assert "get_customer" in text and "withheld" in text and "Secret" not in text
+
+
+async def test_an_answer_that_shadow_mode_holds_is_shown_only_once_it_is_confirmed(stage):
+    stage.config["channels"][OPS]["autonomy"] = "shadow"
+    await stage.ask("Blame the database.")
+    await stage.until_recorded("run.paused")
+    run = last_run(stage)
+    assert "Blame" not in (await shown(stage, [run]))[0]
+    await stage.rest()
+    [(seq,)] = stage.sql("SELECT seq FROM journal WHERE kind = 'run.paused'")
+    await Control(stage.bot.gate).judge_answer(run, seq, ANA, post=True)
+    text, _ = await shown(stage, [run])
+    assert "Blame the database." in text and f"{ANA} confirmed the answer" in text

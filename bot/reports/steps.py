@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from memory.erasure import OUTCOMES
 from memory.journal import Entry
 from memory.schema import Json
 
@@ -15,7 +16,7 @@ WORDED = {
     "run.started": "asked", "run.paused": "paused the run", "run.stopped": "stopped the run",
     "run.handed_off": "asked for a handover", "run.declined": "was declined",
     "model.replied": "answered", "calls.chosen": "chose", "call.returned": "called", "call.checked": "checked",
-    "plan.proposed": "proposed", "plan.edited": "edited", "plan.remarked": "added to", "plan.rejected": "rejected",
+    "plan.proposed": "proposed", "plan.edited": "edited", "run.remarked": "added", "plan.rejected": "rejected",
     "plan.expired": "expired", "plan.stale": "voided", "plan.cancelled": "cancelled", "glass.broken": "broke the glass on",
     "action.ended": "finished", "action.late": "got a late reply to", "action.settled": "settled",
     "hold.placed": "placed the hold", "hold.lifted": "lifted the hold", "attempt.refused": "was refused on",
@@ -25,10 +26,25 @@ PHRASES = WORDED | {
     "plan.nudged": "paged the approvers of", "plan.signed": "signed", "plan.shared": "shared",
     "plan.followed": "followed up", "glass.reviewed": "reviewed", "glass.overdue": "found no review of",
     "action.began": "began", "action.retried": "retried", "hold.passed": "passed on the hold",
-    "audit.erased": "erased words and data of the run",
+    "audit.erased": "erased words and data of the run", "plan.remarked": "added a remark to",
+    "run.private": "carried sensitive data over from earlier in the conversation",
 }  # fmt: skip
 IMPLIED = ("plan.approved", "plan.settled")  # The steps beside them say the same.
-UNTOLD = ("tool", "tools", "outcome", "call", "cut", "write", "message", "mendable", "private", "asks", "left")
+SHOWN = ("title", "risk", "sensitive", "before", "after", "was")
+UNTOLD = (
+    "tool",
+    "tools",
+    "outcome",
+    "call",
+    "cut",
+    "write",
+    "message",
+    "mendable",
+    "private",
+    "asks",
+    "left",
+    "posted",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +55,7 @@ class Use:
     args: Json | str | None  # Text if they were not a JSON object. None if they have been erased.
     version: str = ""
     action: str = ""
-    card: Json = field(default_factory=dict)  # What its card showed: title, risk, before, after and was.
+    card: Json = field(default_factory=dict)  # What its card said of it, by the names in SHOWN.
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,8 +101,9 @@ class _Teller:
 
     def tell(self, entry: Entry) -> Step | None:
         kind, facts, payload = entry.kind, entry.facts, entry.payload
-        # A read that went through a card counts as sensitive unless its entry says otherwise.
-        self._private |= facts.get("private", facts.get("risk") == "readonly")
+        self._private |= facts.get("private", False) or (
+            kind in OUTCOMES and self._sensitive(facts["action"], bool(payload))
+        )
         if kind == "call.detail":
             self._whole[facts["call"]] = entry
         if kind in (*IMPLIED, "call.detail") or (kind == "call.returned" and "action" in facts):
@@ -107,11 +124,18 @@ class _Teller:
             case ["action", _]:
                 use = self._proposed.get(facts["action"]) or Use(facts.get("tool", ""), None, action=facts["action"])
                 return replace(step, uses=[replace(use, card={})], result=payload.get("data"))
+            case ["answer", "judged"]:
+                return replace(step, phrase="confirmed the answer" if facts["posted"] else "dropped the answer")
             case ["hold", "placed"]:
                 phrase = "took over the thread as" if facts["hold"] == "takeover" else "froze"
                 scope = f" {facts['tool'] or 'all writes'} as" * (facts["hold"] == "freeze")
                 return replace(step, phrase=phrase + scope)
         return replace(step, notes=_given(found=payload.get("now")))
+
+    def _sensitive(self, action: str, kept: bool) -> bool:
+        """Only its card says so in time. If that is erased, a result that is left is taken to be sensitive."""
+        use = self._proposed.get(action)
+        return "sensitive" in use.card if use and use.args is not None else kept
 
     def _turn(self, step: Step, entry: Entry) -> Step:
         calls, tools = entry.payload.get("calls", []), entry.facts["tools"]
@@ -147,7 +171,7 @@ class _Teller:
         actions: list[Json] = entry.payload.get("actions") or [{}] * len(tools)
         uses = []
         for position, (tool, action) in enumerate(zip(tools, actions, strict=True), 1):
-            card = {name: action.get("facts", {}).get(name) for name in ("title", "risk", "before", "after", "was")}
+            card = {name: action.get("facts", {}).get(name) for name in SHOWN}
             id = f"{entry.subject}.{entry.facts['revision']}.{position}"
             uses.append(Use(tool, action.get("args"), action=id, card=_given(**card)))
         self._proposed |= {use.action: use for use in uses}

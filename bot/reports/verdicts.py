@@ -121,7 +121,7 @@ class Judge:
         verdict = self._rated(draft, asker, at)
         if verdict.ruling != "denied" and (check := draft.tool.check):
             args = templates.fill(check.args, draft.args)
-            read = self._rated(Draft(past.call, self._policy.tools[check.tool], args), asker, at)
+            read = self._rated(Draft(past.call, self._policy.tools[check.tool], args, checking=True), asker, at)
             if read.ruling != "auto":
                 return Verdict("denied", f"its check, {check.tool}, is not free to run: {read.why}", doubt=read.doubt)
         if draft.tool.sensitive and private is None and verdict.ruling != "denied":
@@ -129,7 +129,9 @@ class Judge:
         return verdict
 
     def _rated(self, draft: Draft, asker: Asker, at: float) -> Verdict:
-        decision = self._policy.decide(draft.tool, draft.args, asker, self.tally.totals(draft, at), draft.floor)
+        decision = self._policy.decide(
+            draft.tool, draft.args, asker, self.tally.totals(draft, at), draft.floor, draft.checking
+        )
         doubt, why = self._doubts[draft.tool.name], "; ".join(decision.why)
         if decision.signoff == "deny":
             return Verdict("denied", why, doubt=doubt)

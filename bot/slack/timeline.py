@@ -6,6 +6,7 @@ runs of that thread. `turned` reads it. Who may see a run is for the caller to c
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from bot.reports import replay, wording
 from bot.reports.steps import Step, steps
@@ -46,7 +47,7 @@ def view(db: Reader, runs: Sequence[str], page: int = 0) -> Json:
     told = replay.timeline(db, [db.get(Run, id) for id in runs])
     if not told:
         return modal("Timeline", rich(["Nothing has run in this thread."]))
-    pages = _pages(told, several=len(runs) > 1)
+    pages = _pages(_without_held_answers(told), several=len(runs) > 1)
     page = len(pages) - 1 if page < 0 else min(page, len(pages) - 1)
 
     def turn(label: str, act: str, to: int) -> Json | None:
@@ -65,8 +66,8 @@ def turned(db: Reader, value: str) -> tuple[list[str], int]:
     """The runs and the page that a button asks for."""
     id, page, *thread = value.split()
     first = db.get(Run, id)
-    ids = [run.id for run in in_thread(db, first.channel, first.thread)] if thread else [id]
-    return ids[ids.index(id) :], int(page)
+    others = in_thread(db, first.channel, first.thread) if thread else []
+    return [id, *(run.id for run in others if run.created >= first.created and run.id != id)], int(page)
 
 
 def lines(entries: Sequence[Entry]) -> list[Line]:
@@ -76,6 +77,13 @@ def lines(entries: Sequence[Entry]) -> list[Line]:
         for step in steps(entries)
         if step.kind not in ("plan.delivered", "plan.nudged")
     ]
+
+
+def _without_held_answers(told: Sequence[Step]) -> list[Step]:
+    """In shadow mode, the model's words are not for the channel until a person has confirmed them."""
+    held = {step.run for step in told if step.facts.get("cause") == "shadow"}
+    held -= {step.run for step in told if step.kind == "run.finished"}
+    return [replace(step, said="", notes={}) if step.turn and step.run in held else step for step in told]
 
 
 def _pages(told: Sequence[Step], several: bool) -> list[list[Json]]:

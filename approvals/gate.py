@@ -51,7 +51,8 @@ class Gate:
         )
         await self._sort(batch, transcript, allowance)
         slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(SIDE_BY_SIDE))
-        await asyncio.gather(*(self._read(batch, draft, slots[draft.tool.name]) for draft in batch.reads))
+        reads = [self._read(batch, draft, slots[draft.tool.name]) for draft in batch.reads]
+        await (reads[0] if len(reads) == 1 else asyncio.gather(*reads))
         try:
             if batch.gated:
                 await self._prepare(batch, transcript)

@@ -1,7 +1,7 @@
 """Who people are, and whether they hold a role."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -81,6 +81,12 @@ class Roles:
     async def place(self, id: str) -> Place:
         return await self._directory.place(id, self._max_age) if id else TERMINAL
 
+    async def learn(self, users: Iterable[str], lists: Sequence[Sequence[str]]) -> None:
+        """Look these people and roles up side by side, instead of one by one as they are needed."""
+        principals = self._access.expand(name for names in lists for name in names)
+        groups = (self._groups_among([each]) for each in principals if each[0] == "S")
+        await asyncio.gather(*groups, *map(self.person, set(users)))
+
     async def holds(self, user: str, names: Sequence[str]) -> bool:
         person, principals = await self.person(user), self._access.expand(names)
         if person.barred or person.operator:
@@ -148,7 +154,7 @@ class Roles:
 
     async def _groups_among(self, principals: Collection[str]) -> list[frozenset[str]]:
         groups = [each for each in principals if each[0] == "S"]
-        if missing := [group for group in groups if group not in self._groups]:
-            read = await asyncio.gather(*(self._directory.group(group, self._max_age) for group in missing))
-            self._groups.update(zip(missing, read, strict=True))
+        for group in groups:
+            if group not in self._groups:
+                self._groups[group] = await self._directory.group(group, self._max_age)
         return [self._groups[group] for group in groups]

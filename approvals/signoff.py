@@ -53,7 +53,13 @@ class Signoff:
         if user in self._turned_away:
             await self._require_signer(card.plan, user, self._gate.roles(TURNED_AWAY))
         self._turned_away.add(user)
-        await self._require_signer(card.plan, user, self._gate.roles(0))
+        plan, roles = card.plan, self._gate.roles(0)
+        # If this signature is the last, the write will want the others' rights as fresh as these.
+        last = len(plan.signatures) + 1 >= SIGNATURES[plan.signoff]
+        await roles.learn(
+            [user, *([plan.requester, *(each["by"] for each in plan.signatures)] if last else [])], plan.approvers
+        )
+        await self._require_signer(plan, user, roles)
         self._turned_away.discard(user)
 
     async def _require_signer(self, plan: Plan, user: str, roles: Roles) -> None:

@@ -41,8 +41,10 @@ async def profiled(process, path):
 
 def _summarise(path):
     own, within = Counter(), Counter()
-    for line in path.read_text().splitlines():
+    for line in path.read_text(errors="replace").split("\n"):
         stack, _, samples = line.rpartition(" ")
+        if not samples.isdecimal():  # Without pausing the process, py-spy now and then reads a torn name.
+            continue
         frames = stack.split(";")
         own[frames[-1]] += int(samples)
         within.update(dict.fromkeys(frames, int(samples)))

@@ -105,7 +105,7 @@ class Bot:
         await db.write(self._reloader.record, setup)
         # Unwound in reverse: stop listening, let writes land, then stop showing.
         stack.push_async_callback(self._save_bookmark)
-        self._background(self.outbox.run())
+        self._background(self.outbox.agenda.run())
         self._background(self._follow(head))
         stack.push_async_callback(lambda: self.worker.close(self.grace))
         stack.push_async_callback(self.intake.close)
@@ -182,14 +182,16 @@ class Bot:
             await self.db.insist(self._reloader.record, setup)
 
     async def _save_bookmark(self) -> None:
-        if (shown := (self.outbox.oldest or self._seen + 1) - 1) > self._saved:
+        if (shown := (self.outbox.agenda.oldest or self._seen + 1) - 1) > self._saved:
             await self.db.write(_bookmark, shown)
             self._saved = shown
 
     async def settled(self) -> bool:
         """Whether everything that has been committed has been acted on and shown."""
         return (
-            self._seen == await self.db.read(journal.position) and not self.worker.busy and self.outbox.oldest is None
+            self._seen == await self.db.read(journal.position)
+            and not self.worker.busy
+            and self.outbox.agenda.oldest is None
         )
 
 

@@ -3,10 +3,12 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from bot.demo.model import call, steps
+from bot.slack import agenda
 from tests.stage import ANA, APPROVALS, ASKER, BEN, BYSTANDER, ONCALL, OPS
 
 CREDIT = call("credit", customer="C-1", amount=5)
@@ -380,3 +382,27 @@ async def test_one_card_whose_approvers_cannot_be_listed_does_not_hold_up_expiry
     await stage.skip(400)
     await stage.skip(1)
     assert "Expired" in early.plain
+
+
+def test_the_allowance_for_progress_runs_out_and_refills(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(agenda, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    allowance, taken = agenda.Allowance(per_second=0.5, burst=2), []
+    for now[0] in (0, 0, 0, 1, 2, 2, 100, 100, 100):
+        taken.append(allowance.take())
+    assert taken == [True, True, False, False, True, False, True, True, False]
+
+
+async def test_a_burst_of_requests_in_one_channel_gets_every_answer_and_only_some_statuses(stage):
+    go = asyncio.Event()
+
+    async def slowly(_):
+        await go.wait()
+        return "Hello."
+
+    asked = [await stage.ask(slowly) for _ in range(30)]
+    go.set()
+    await stage.rest()
+    posts = [args["text"] for method, args in stage.slack.calls if method == "chat.postMessage"]
+    assert 5 <= sum(text.startswith("Step") for text in posts) < 30
+    assert all([each.text for each in stage.slack.replies(thread)] == ["Hello."] for thread in asked)

@@ -99,3 +99,12 @@ async def test_a_change_of_model_is_compared_and_a_channels_own_prompt_is_no_cha
     assert found["straddling"] == 1
     text = (await on(stage, "runs", "stats")).out
     assert "model scripted → newer" in text and "1 of 2 (50%)" in text and "may be chance" in text
+
+
+async def test_a_turn_is_tied_to_the_versions_of_the_tools_that_it_was_offered(stage):
+    await answered(stage, ORDER)
+    stage.tools["get_order"]["timeout"] = "5s"
+    await stage.reload()
+    await answered(stage, ORDER)
+    before, after = (facts["tools"]["get_order"] for _, facts in stage.journal("brief.defined"))
+    assert before != after == stage.bot.gate.policy.tools["get_order"].fingerprint[:8]

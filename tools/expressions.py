@@ -56,9 +56,10 @@ class Language:
         return result.plain_value()
 
     def holds(self, source: str, bound: Any) -> bool:
-        if not isinstance(result := self.value(source, bound), bool):
-            raise Undecided("it is neither true nor false")
-        return result
+        if isinstance(result := self._compile(source).eval(bound).value(), bool):
+            return result
+        self.value(source, bound)  # Which raises, with the reason, if it was an error.
+        raise Undecided("it is neither true nor false")
 
 
 def _selector(source: str) -> str:

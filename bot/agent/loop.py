@@ -104,7 +104,7 @@ class Agent:
 
 
 def _define(tx: Tx, brief: Brief, versions: Json) -> None:
-    if not journal.last(tx, "brief.defined", brief.id):
+    if not (last := journal.last(tx, "brief.defined", brief.id)) or last.facts["tools"] != versions:
         tx.record("brief.defined", asdict(brief), subject=brief.id, prompt=brief.version, tools=versions)
 
 

@@ -43,9 +43,7 @@ Checkpoints = Annotated[
 @asynccontextmanager
 async def _existing(config: Path, database: Path | None) -> AsyncIterator[tuple[Database, Policy | None]]:
     url, policy = locate(config, database)
-    if not local.file_of(url).is_file():
-        raise Refusal(f"There is no database {local.file_of(url)} yet. Check --config, or give --database.")
-    async with local.opened(url) as db:
+    async with local.opened(local.existing(url)) as db:
         yield db, policy
 
 

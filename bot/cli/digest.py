@@ -1,6 +1,5 @@
 """`foureyes digest`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -22,14 +21,12 @@ Name = Annotated[str | None, Parameter(help="Which digest's channels and time zo
 
 
 async def digest(*period: Period, name: Name = None, config: ConfigFile = CONFIG, json: AsJson = False) -> None:
-    setup = local.load(Path(config), need_variables=False)
+    setup = local.load(config, need_variables=False)
     known = {each.id.lower(): each for each in setup.config.all_digests}
     if name and name.lower() not in known:
         raise Refusal(f"There is no digest {name}. {suggest(name, known)}")
     chosen: Digest = known[name.lower()] if name else setup.config.digest
-    if not local.file_of(setup.database).exists():
-        raise Refusal(f"There is no record at {local.file_of(setup.database)} yet. `foureyes run` starts one.")
-    async with local.opened(setup.database) as db:
+    async with local.opened(local.existing(setup.database)) as db:
         since, until = periods.period(" ".join(period), db.clock(), chosen.timezone)
         made = await db.read(
             figures.gather, figures.Scope(since, until, chosen.timezone, chosen.channels), setup.policy

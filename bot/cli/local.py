@@ -50,6 +50,13 @@ async def opened(database: str) -> AsyncIterator[Database]:
         await db.close()
 
 
+def existing(database: str) -> str:
+    """For commands that only read the record, and so must not start an empty one."""
+    if not (file := file_of(database)).is_file():
+        raise Refusal(f"Nothing is on record, as there is no database {file}. Check --config, or start `foureyes run`.")
+    return database
+
+
 def bot_is_running(db: Database) -> bool:
     try:
         with db.bot_lock():

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import re
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -80,7 +81,7 @@ def start_logging(level: int = logging.INFO, as_json: bool = False) -> None:
         JsonLines() if as_json else Masking("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
     )
     # Bolt warns that the token "will be ignored" when it is given both a client and an identity. It is not.
-    handler.addFilter(lambda record: "or `authorize` has been used" not in str(record.msg))
+    handler.addFilter(lambda record: not re.search("`token`.* will be (ignored|unused)", str(record.msg)))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("apscheduler").setLevel(logging.ERROR)  # It warns of each tick that a slow one made it skip.

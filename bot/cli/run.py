@@ -1,5 +1,6 @@
 """`foureyes run`."""
 
+import gc
 import logging
 
 from approvals import lint
@@ -20,6 +21,9 @@ async def run(*, config: ConfigFile = CONFIG) -> int:
             for warning in lint.warnings(reloader.setup.policy):
                 log.warning("%s", warning)
             log.info("Foureyes is at work in %s. Ctrl-C stops it.", bot.slack.url)
+            # What has been loaded so far lives for good. Each full collection would stop every run to walk it again.
+            gc.freeze()
+            gc.set_threshold(20_000)
             await until_stopped()
             log.info("Stopping. A write in flight gets %g seconds to land.", bot.grace)
     except Exception as error:

@@ -38,9 +38,7 @@ INDENT = " " * 10
 async def recorded(config: Path) -> AsyncIterator[tuple[Database, str]]:
     """The database, and the team's time zone."""
     setup = local.load(config, need_variables=False)
-    if not (file := local.file_of(setup.database)).is_file():
-        raise Refusal(f"Nothing is on record, as there is no database {file}. Check --config, or start `foureyes run`.")
-    async with local.opened(setup.database) as db:
+    async with local.opened(local.existing(setup.database)) as db:
         yield db, setup.config.digest.timezone
 
 

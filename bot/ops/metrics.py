@@ -120,5 +120,5 @@ class Metrics:
         standing = [hold.kind for hold in holds.active(db)]
         for kind in ("takeover", "freeze"):
             self._holds.labels(kind).set(standing.count(kind))
-        oldest = self._bot.outbox.oldest if self._bot.phase == "at work" else None
+        oldest = self._bot.outbox.agenda.oldest if self._bot.phase == "at work" else None
         self._unsent.set(max(0, db.now - journal.entry(db, oldest).at) if oldest else 0)

@@ -3,7 +3,7 @@
 import re
 
 from approvals import holds, plans
-from bot.reports import periods
+from bot.reports import periods, replay
 from bot.slack import digest, handover, modals, threads
 from bot.slack.arguments import more
 from bot.slack.blocks import Line, bold, code, count, link, person, rich, safe, when
@@ -85,11 +85,7 @@ class Commands:
         return modals.pick("Take over", "Active run", options, "take_over", "", "Take over")
 
     async def _show(self, user: str, here: str, text: str) -> Answer:
-        if (id := text.upper()).startswith("A-"):
-            id = (await self._db.read(Reader.get, Plan, id)).run
-        elif not id.startswith("R-"):
-            raise Refusal("Give a run's id, like R-91C, or a card's, like A-7K2.")
-        return await self._desk.timeline(user, [id])
+        return await self._desk.timeline(user, [(await self._db.read(replay.run_named, text)).id])
 
     async def _digest(self, user: str, here: str, text: str) -> Answer:
         """The digest that is posted in this channel, or else the first that this person can read."""

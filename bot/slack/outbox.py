@@ -4,13 +4,10 @@ The journal says which messages are out of date. Each is rendered from the lates
 updates merge. A bookmark trails the oldest entry not yet shown, and a restart carries on from there.
 """
 
-import asyncio
 import logging
 import time
-from collections import OrderedDict
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from collections import OrderedDict, defaultdict
+from dataclasses import replace
 
 import sqlalchemy as sa
 from pydantic_core import to_json
@@ -18,7 +15,8 @@ from pydantic_core import to_json
 from approvals import holds, plans
 from bot.config import Config
 from bot.slack import cards, digest, handover, inert, notices, replies, uploads
-from bot.slack.api import POST, QUIET, Limit, Slack, SlackError, label, limit_of
+from bot.slack.agenda import Agenda, Allowance, Priority, Render, Stale
+from bot.slack.api import POST, QUIET, Slack, SlackError, label, limit_of
 from bot.slack.blocks import Message, Scene, Upload, words
 from memory.database import Database, Reader, Tx, Unavailable
 from memory.journal import Entry
@@ -26,8 +24,6 @@ from memory.schema import Json, Posted
 from memory.schema import posted as posted_rows
 
 log = logging.getLogger(__name__)
-Render = Callable[[Scene, str], list[Message]]
-AT_ONCE = 16
 MERGE = 0.15  # Seconds that a signed card waits, so that a quick write's steps make one update.
 LONGEST_BACK_OFF = 15
 SKEW = 300  # How far Slack's clock may be behind ours.
@@ -37,67 +33,25 @@ _FORGET = posted_rows.delete().where(posted_rows.c.id == sa.bindparam("this"))
 UNREADABLE = ("invalid_blocks", "msg_blocks_too_long", "msg_too_long")
 
 
-class Priority(IntEnum):
-    HOLD, CARD, OUTCOME, ANSWER, PROGRESS = range(5)
-
-
-@dataclass
-class Stale:
-    """Something whose messages are out of date."""
-
-    render: Render
-    id: str
-    lane: str  # One at a time in a lane, so that a run's messages keep their order.
-    priority: Priority
-    seq: int
-    at: float
-    not_before: float = 0
-    limit: Limit | None = None  # What it was last found to be waiting for.
-    failures: int = 0
-    unsure: bool = False  # An earlier attempt to post may have got through.
-
-
 class Later(Exception):
     """Its turn has not come."""
-
-
-class Allowance:
-    """A token bucket, which keeps progress from using up the calls that cards need."""
-
-    def __init__(self, per_second: float, burst: float) -> None:
-        self._rate, self._burst, self._left, self._at = per_second, burst, burst, time.monotonic()
-
-    def take(self) -> bool:
-        now = time.monotonic()
-        self._left, self._at = min(self._burst, self._left + (now - self._at) * self._rate), now
-        self._left -= (taken := self._left >= 1)
-        return taken
 
 
 class Outbox:
     def __init__(self, db: Database, slack: Slack, config: Config, replaying_to: int) -> None:
         self._db, self._slack, self._replaying_to = db, slack, replaying_to
         self.config = config
-        self._stale: dict[tuple[Render, str], Stale] = {}
-        self._sending: dict[str, tuple[Stale, asyncio.Task[None]]] = {}
-        self._posting: set[Limit] = set()
+        self.agenda = Agenda(self._wait, self._refresh)
         self._shown: OrderedDict[str, float] = OrderedDict()  # A hash for each message; a time for each run's progress.
-        self._allowances: dict[Limit, Allowance] = {}
-        self._wake = asyncio.Event()
-
-    @property
-    def oldest(self) -> int | None:
-        """The first journal entry that Slack does not show yet."""
-        return min(
-            (each.seq for each in (*self._stale.values(), *(stale for stale, _ in self._sending.values()))),
-            default=None,
-        )
+        self._updates, self._posts = Allowance(1 / 3, 10), defaultdict[str, Allowance](lambda: Allowance(1 / 2, 5))
 
     async def notice(self, entry: Entry) -> None:
         def mark(render: Render, id: str, priority: Priority, delay: float = 0) -> None:
             lane = id if render in (handover.messages, notices.messages, digest.messages) else entry.run
             unsure = entry.seq <= self._replaying_to
-            self._keep(Stale(render, id, lane, priority, entry.seq, entry.at, time.monotonic() + delay, unsure=unsure))
+            self.agenda.add(
+                Stale(render, id, lane, priority, entry.seq, entry.at, time.monotonic() + delay, unsure=unsure)
+            )
 
         family, _, event = entry.kind.partition(".")
         if family == "hold":
@@ -112,10 +66,9 @@ class Outbox:
             mark(cards.messages, entry.subject, Priority.CARD if deciding else Priority.OUTCOME, MERGE * passing)
         if entry.kind in ("run.paused", "run.continued") or entry.facts.get("was") == "paused":
             mark(replies.pauses, entry.run, Priority.ANSWER)
-        # What ends a run also removes its status, unless a post of that has yet to be looked for.
-        over = entry.kind in replies.ENDINGS or entry.kind == "run.paused"
-        if over and (status := self._stale.get((replies.status, entry.run))) and not status.unsure:
-            del self._stale[replies.status, entry.run]
+        if entry.kind in replies.ENDINGS or entry.kind == "run.paused":
+            self.agenda.drop(replies.status, entry.run)  # What says so also removes the status.
+            self._shown.pop(entry.run, None)
         if (
             entry.kind in replies.ENDINGS
             or entry.kind in ("action.late", "action.settled")
@@ -130,60 +83,28 @@ class Outbox:
             for id in await self._db.read(holds.over_run, entry.run):
                 mark(handover.messages, id, Priority.HOLD)
 
-    def _keep(self, stale: Stale) -> None:
-        if known := self._stale.get((stale.render, stale.id)):
-            first, second = sorted((known, stale), key=lambda each: each.seq)
-            first.priority, first.unsure = min(first.priority, second.priority), first.unsure or second.unsure
-            if not first.failures:
-                first.not_before = min(first.not_before, second.not_before)
-            stale = first
-        self._stale[stale.render, stale.id] = stale
-        self._wake.set()
-
-    async def run(self) -> None:
-        try:
-            while True:
-                self._wake.clear()
-                alarm = asyncio.get_running_loop().call_later(self._dispatch(), self._wake.set)
-                await self._wake.wait()
-                alarm.cancel()
-        finally:
-            for task in (tasks := [task for _, task in self._sending.values()]):
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-
-    def _dispatch(self) -> float:
-        """Start what can be started, most urgent first. Returns how soon more could be."""
-        now, soonest, claimed = time.monotonic(), 60.0, set(self._posting)
-        for stale in sorted(self._stale.values(), key=lambda each: (each.priority, each.seq)):
-            wait = max(stale.not_before - now, self._slack.wait_for(stale.limit) if stale.limit else 0)
-            if stale.priority is Priority.PROGRESS:
-                wait = max(wait, self._shown.get(stale.id, -1e9) + self.config.slack.progress_every - now)
-            if wait > 0:
-                soonest = min(soonest, wait)
-            elif stale.lane not in self._sending and stale.limit not in claimed and len(self._sending) < AT_ONCE:
-                claimed |= {stale.limit} if stale.limit else set()
-                del self._stale[stale.render, stale.id]
-                self._sending[stale.lane] = stale, asyncio.create_task(self._refresh(stale))
-        return soonest
+    def _wait(self, stale: Stale) -> float:
+        wait = self._slack.wait_for(stale.limit) if stale.limit else 0
+        if stale.priority is Priority.PROGRESS and (last := self._shown.get(stale.id)):
+            every = self.config.slack.progress_every
+            # With no allowance left it is not even rendered.
+            wait = max(wait, last + every - time.monotonic(), 0 if stale.unsure or self._updates.left() else every)
+        return wait
 
     async def _refresh(self, stale: Stale) -> None:
         try:
             for message in await self._db.read(lambda db: stale.render(Scene(db, self._slack, self.config), stale.id)):
                 await self._show(stale, message)
         except Later:
-            self._keep(stale)
+            self.agenda.add(stale)
         except (SlackError, Unavailable) as trouble:
             log.warning("A message about %s is delayed: %s", stale.id, trouble)
             if not (stale.limit and self._slack.wait_for(stale.limit)):
                 stale.not_before = time.monotonic() + min(LONGEST_BACK_OFF, 0.25 * 2**stale.failures)
                 stale.failures = min(10, stale.failures + 1)
-            self._keep(stale)
+            self.agenda.add(stale)
         except Exception:
             log.exception("A message about %s could not be made", stale.id)
-        # Not reached on cancellation, so that the bookmark still counts this as unsent.
-        del self._sending[stale.lane]
-        self._wake.set()
 
     async def _show(self, stale: Stale, message: Message, look: bool = True) -> None:
         content = hash(to_json((message.text, message.blocks)))
@@ -227,16 +148,17 @@ class Outbox:
     async def _send(self, stale: Stale, message: Message, posted: Posted | None) -> None:
         channel = posted.channel if posted else await self._slack.conversation(message.channel)
         stale.limit = limit = limit_of("chat.update" if posted else POST, channel)
-        if limit in self._posting or self._slack.wait_for(limit):
+        if limit in self.agenda.posting or self._slack.wait_for(limit):
             raise Later
         if stale.priority is Priority.PROGRESS:
-            self._remember(stale.id, time.monotonic())
-            if not self._allowances.setdefault(limit, Allowance(1 / 3, 10) if posted else Allowance(1 / 2, 5)).take():
+            if not (self._updates if posted else self._posts[channel]).take():
+                stale.not_before = time.monotonic() + 1
                 raise Later
+            self._remember(stale.id, time.monotonic())
         if posted:
             await self._call("chat.update", message, channel=channel, ts=posted.ts, parse="none")
             return
-        self._posting.add(limit)  # Posts to one channel go one at a time, which keeps them in order of priority.
+        self.agenda.posting.add(limit)
         try:
             reply = await self._call(
                 POST, message, channel=channel, thread_ts=message.thread or None, metadata=label(message.id), **QUIET
@@ -245,7 +167,7 @@ class Outbox:
             stale.unsure |= error.unsure
             raise
         finally:
-            self._posting.remove(limit)
+            self.agenda.posting.remove(limit)
         await self._db.insist(self._posted, message, channel, reply["ts"])
 
     async def _upload(self, stale: Stale, message: Message, upload: Upload, posted: Posted | None) -> None:

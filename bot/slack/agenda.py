@@ -1,0 +1,131 @@
+"""Which out-of-date messages the outbox turns to, and when."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from bot.slack.api import Limit
+from bot.slack.blocks import Message, Scene
+
+Render = Callable[[Scene, str], list[Message]]
+Key = tuple[Render, str]
+AT_ONCE = 16
+
+
+class Priority(IntEnum):
+    HOLD, CARD, OUTCOME, ANSWER, PROGRESS = range(5)
+
+
+@dataclass
+class Stale:
+    """Something whose messages are out of date."""
+
+    render: Render
+    id: str
+    lane: str  # One at a time in a lane, so that a run's messages keep their order.
+    priority: Priority
+    seq: int
+    at: float
+    not_before: float = 0
+    limit: Limit | None = None  # What it was last found to be waiting for.
+    failures: int = 0
+    unsure: bool = False  # An earlier attempt to post may have got through.
+
+
+class Allowance:
+    """A token bucket, which keeps progress from using up the calls that cards need."""
+
+    def __init__(self, per_second: float, burst: float) -> None:
+        self._rate, self._burst, self._left, self._at = per_second, burst, burst, time.monotonic()
+
+    def left(self) -> int:
+        now = time.monotonic()
+        self._left, self._at = min(self._burst, self._left + (now - self._at) * self._rate), now
+        return int(self._left)
+
+    def take(self) -> bool:
+        if taken := self.left() > 0:
+            self._left -= 1
+        return taken
+
+
+class Agenda:
+    """Merges what is added twice, holds back what must wait, and starts the rest, most urgent first."""
+
+    def __init__(self, wait: Callable[[Stale], float], refresh: Callable[[Stale], Coroutine[Any, Any, None]]) -> None:
+        self._wait, self._refresh = wait, refresh
+        self.posting: set[Limit] = (
+            set()
+        )  # Posts to one channel go one at a time, which keeps them in order of priority.
+        self._stale: dict[Key, Stale] = {}
+        self._ready: set[Key] = set()
+        self._alarms: dict[Key, asyncio.TimerHandle] = {}
+        self._sending: dict[str, tuple[Stale, asyncio.Task[None]]] = {}
+        self._wake = asyncio.Event()
+
+    @property
+    def oldest(self) -> int | None:
+        """The first journal entry that Slack does not show yet."""
+        sending = (stale for stale, _ in self._sending.values())
+        return min((each.seq for each in (*self._stale.values(), *sending)), default=None)
+
+    def add(self, stale: Stale) -> None:
+        if known := self._stale.get(key := (stale.render, stale.id)):
+            first, second = (known, stale) if known.seq <= stale.seq else (stale, known)
+            first.priority, first.unsure = min(first.priority, second.priority), first.unsure or second.unsure
+            if not first.failures:
+                first.not_before = min(first.not_before, second.not_before)
+            if first is known and known.priority is Priority.PROGRESS:
+                return  # It has its turn already.
+            stale = first
+        self._stale[key] = stale
+        self._schedule(key)
+
+    def drop(self, render: Render, id: str) -> None:
+        """Forget something that no longer needs showing, unless a post of it has yet to be looked for."""
+        if (stale := self._stale.get(key := (render, id))) and not stale.unsure:
+            del self._stale[key]
+            self._schedule(key)
+
+    def _schedule(self, key: Key) -> bool:
+        """Put something among the ready, or set its alarm. What waits then costs nothing until it rings."""
+        self._ready.discard(key)
+        if alarm := self._alarms.pop(key, None):
+            alarm.cancel()
+        if not (stale := self._stale.get(key)):
+            return False
+        if (wait := max(stale.not_before - time.monotonic(), self._wait(stale))) > 0:
+            self._alarms[key] = asyncio.get_running_loop().call_later(wait + 0.001, self._schedule, key)
+            return False
+        self._ready.add(key)
+        self._wake.set()
+        return True
+
+    async def run(self) -> None:
+        try:
+            while await self._wake.wait():
+                claimed = set(self.posting)
+                for key in sorted(self._ready, key=lambda key: (self._stale[key].priority, self._stale[key].seq)):
+                    stale = self._stale[key]
+                    free = stale.lane not in self._sending and stale.limit not in claimed
+                    if free and len(self._sending) < AT_ONCE and self._schedule(key):
+                        claimed |= {stale.limit} if stale.limit else set()
+                        self._ready.remove(key)
+                        self._sending[stale.lane] = self._stale.pop(key), asyncio.create_task(self._work(stale))
+                self._wake.clear()
+        finally:
+            tasks = [task for _, task in self._sending.values()]
+            for task in tasks:
+                task.cancel()
+            for alarm in self._alarms.values():
+                alarm.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _work(self, stale: Stale) -> None:
+        await self._refresh(stale)
+        # Not reached on cancellation, so that the bookmark still counts this as unsent.
+        del self._sending[stale.lane]
+        self._wake.set()

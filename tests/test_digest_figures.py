@@ -26,9 +26,8 @@ ENDED = {
 def retrace(connection):
     """(channel, time, outcome) of each request, (channel, time, outcome) of each change, and (channel, time) of each write."""
     requests, cards, fates, began = {}, {}, {}, []
-    for at, kind, run, plan, text in connection.execute(
-        "SELECT at, kind, run, subject, facts FROM journal ORDER BY seq"
-    ):
+    entries = "SELECT at, kind, run, subject, facts, body FROM journal LEFT JOIN payloads USING (seq) ORDER BY seq"
+    for at, kind, run, plan, text, body in connection.execute(entries):
         facts = json.loads(text)
         if kind == "run.started":
             requests[run] = [facts["channel"], at, "still open"]
@@ -38,7 +37,7 @@ def retrace(connection):
             ids = [f"{plan}.{facts['revision']}.{n + 1}" for n in range(len(facts["tools"]))]
             cards[plan] = requests[run][0], cards[plan][1] if plan in cards else at, ids
         elif kind in ("plan.rejected", "plan.expired", "plan.cancelled", "plan.stale"):
-            behind = kind == "plan.stale"
+            behind = kind == "plan.stale" and "position" in json.loads(body)
             fates |= {id: "cancelled" if behind and n else kind[5:] for n, id in enumerate(facts["actions"])}
         elif kind == "action.began":
             began.append((requests[run][0], at))

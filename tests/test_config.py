@@ -313,6 +313,7 @@ def examples(page):
     ("page", "models"),
     [
         ("tools.md", [HttpTool, Check, Connection]),
+        ("policy.md", [Approvals, Messages, Rule]),
         (
             "configuration.md",
             [config.Config, config.ChannelSettings, config.SlackSettings, ModelSettings, Limits, Approvals, Digest, Messages, Rule],

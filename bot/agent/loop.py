@@ -1,5 +1,6 @@
 """The one loop. It serves fresh and resumed runs alike, because all that it knows comes from the journal."""
 
+import asyncio
 import re
 import time
 from dataclasses import asdict, replace
@@ -28,6 +29,7 @@ class Agent:
         self._db = gate.db
         self.config = config  # These two are replaced when the configuration is reloaded.
         self.model = model
+        self._turnstile = asyncio.Lock()
         self._briefed, self._briefs = config, dict[str, Brief]()
 
     async def advance(self, id: str) -> None:
@@ -36,6 +38,9 @@ class Agent:
         prompt: Prompt | None = None
         try:
             while run.state == "running":
+                # Runs take their steps one at a time, so that under load a click or a hold never waits for all of them.
+                async with self._turnstile:
+                    await asyncio.sleep(0)
                 key = (await self._gate.roles().place(run.channel)).key
                 limits, entries = self.config.limits_in(key), list[Entry]()
                 if transcript.open_calls:

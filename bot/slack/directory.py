@@ -8,6 +8,7 @@ from approvals.roles import RECENT, Person, Place, Unreachable
 from bot.slack.api import Slack, SlackError
 from memory.database import Clock
 from memory.schema import Json
+from memory.settings import Refusal
 
 T = TypeVar("T")
 PATIENCE = 2  # A click waits on these, and must be acknowledged within three seconds.
@@ -52,7 +53,13 @@ class SlackDirectory:
 
     async def group(self, id: str, max_age: float) -> frozenset[str]:
         async def read() -> frozenset[str]:
-            return frozenset((await self._slack.call("usergroups.users.list", PATIENCE, usergroup=id))["users"])
+            try:
+                return frozenset((await self._slack.call("usergroups.users.list", PATIENCE, usergroup=id))["users"])
+            except SlackError as error:
+                hint = "Whoever runs Foureyes must mend its roles; `foureyes doctor` helps."
+                raise (
+                    error if error.passing else Refusal(f"The user group {id} cannot be read. {error} {hint}")
+                ) from None
 
         return await self._recall(id, max_age, read)
 

@@ -24,6 +24,7 @@ class Messages:
 
 
 def builtins(recipients: list[str]) -> list[Tool]:
+    recipients = [each for each in recipients if "@" not in each]  # Addresses are for other tools.
     send = {
         "name": SEND_MESSAGE,
         "description": "Post a message to another Slack channel or person, after a person has seen the preview. "
@@ -48,7 +49,12 @@ def builtins(recipients: list[str]) -> list[Tool]:
         "risk_level": "readonly",
         "adapter": "handover",
         "parameters": [
-            {"name": "reason", "type": "string", "required": True, "description": "What on-call should know"}
+            {
+                "name": "reason",
+                "type": "string",
+                "required": True,
+                "description": "What you found and what is needed. It is posted in this thread, in place of an answer",
+            }
         ],
     }
     return [Tool.model_validate(send), Tool.model_validate(transfer)]

@@ -6,7 +6,7 @@ from typing import Any
 from approvals import holds, ledger, plans, remarks
 from approvals.drafts import Draft
 from approvals.policy import Asker, Policy
-from approvals.refusals import PASSING, NotYet
+from approvals.refusals import PASSING, Denied, NotYet
 from approvals.roles import Roles
 from memory import runs
 from memory.database import Reader, Tx
@@ -53,6 +53,7 @@ class Batch:
             "mendable": isinstance(why, NotYet),
             "cause": getattr(why, "cause", "other"),
         }
+        known |= {"rule": why.rule} if isinstance(why, Denied) else {}
         self.answer(call, Result("refused", str(why)), {}, **known, **twin)
 
     def send_back(self, why: Refusal) -> None:

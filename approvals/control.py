@@ -88,7 +88,7 @@ class Control:
             run = _paused(tx, id, seq)
             tx.record("answer.judged", run=id, actor=user, posted=post, was=run.state)
             if post:
-                runs.finish(tx, run)
+                runs.finish(tx, run, journal.entry(tx, seq).facts["asks"])
             else:
                 holds.stop(tx, id, user, "Its answer was not confirmed.")
 

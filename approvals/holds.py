@@ -19,11 +19,6 @@ _IN_CHANNEL = (
     .order_by(holds.c.created)
 )
 _IN_THREAD = _IN_CHANNEL.where(holds.c.thread == sa.bindparam("thread"))
-_CHANNELS = (
-    sa.select(holds.c.channel)
-    .where(holds.c.kind == "takeover", holds.c.created.between(sa.bindparam("since"), sa.bindparam("until")))
-    .distinct()
-)
 _OVER_RUN = (
     sa.select(holds.c.id)
     .join(
@@ -58,11 +53,6 @@ def takeovers(db: Reader, channel: str, thread: str) -> list[Hold]:
 
 def takeover_of(db: Reader, channel: str, thread: str) -> Hold | None:
     return next((hold for hold in takeovers(db, channel, thread) if hold.lifted is None), None)
-
-
-def taken_over_in(db: Reader, since: float, until: float) -> list[str]:
-    """The channels that had a takeover in a period."""
-    return [channel for (channel,) in db.rows(_CHANNELS, since=since, until=until)]
 
 
 def over_run(db: Reader, run: str) -> list[str]:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from approvals.drafts import Draft
 from approvals.policy import Asker, Decision, Policy
-from approvals.refusals import Forbidden
+from approvals.refusals import Denied
 from memory.database import Reader, Tx
 from memory.erasure import veiled
 from memory.schema import Action, Json, actions
@@ -115,7 +115,7 @@ def rate(
 
 def rated(decisions: Sequence[Decision]) -> Decision:
     if (decision := Decision.together(decisions)).signoff == "deny":
-        raise Forbidden(f"Denied by policy: {'; '.join(decision.why)}.")
+        raise Denied(decision.why)
     return decision
 
 

@@ -200,7 +200,7 @@ def sign(tx: Tx, found: Card, signer: str, clicked: float) -> None:
     if any(each["by"] == signer for each in found.plan.signatures):
         raise Refusal("You have already signed this. The second signature must be someone else's.")
     plan = tx.change(found.plan, signatures=[*found.plan.signatures, {"by": signer, "at": clicked}])
-    note(tx, "plan.signed", plan, None, signer, seal=plan.seal)
+    note(tx, "plan.signed", plan, None, signer, seal=plan.seal, clicked=clicked)
     if len(plan.signatures) >= SIGNATURES[plan.signoff]:
         approve(tx, Card(plan, found.actions))
 

@@ -13,6 +13,12 @@ class Forbidden(Refusal):
     cause = "policy"
 
 
+class Denied(Forbidden):
+    def __init__(self, why: list[str]) -> None:
+        super().__init__(f"Denied by policy: {'; '.join(why)}.")
+        self.rule = "; ".join(each.partition(" could not be")[0] for each in why)  # An error may quote an argument.
+
+
 class NotYet(Refusal):
     """A call that can be made again, mended or later. Once it has been, the receipt does not dwell on this one."""
 

@@ -106,7 +106,12 @@ class Roles:
         return await self._directory.members(place.id) if place.private else None
 
     async def sees(self, user: str, channel: str) -> bool:
-        return bool(channel) and ((among := await self.readers(await self.place(channel))) is None or user in among)
+        try:
+            return bool(channel) and ((among := await self.readers(await self.place(channel))) is None or user in among)
+        except Unreachable:
+            raise
+        except Refusal:  # The bot cannot see it itself.
+            return False
 
     async def on_call_outside(self, channel: str) -> list[str]:
         """Those on call whom a mention in this conversation would not reach."""

@@ -15,6 +15,7 @@ from tools.expressions import Language
 
 CONDITIONS = Language("args", "requester", "channel", totals=True)
 DM = "dm"
+MAIN = "main"  # The name of `digest`, which so keeps its place in time when it moves to another channel.
 
 
 def slack_id(text: str, initials: str) -> str | None:
@@ -179,15 +180,16 @@ class Access(Settings):
 
     @property
     def all_digests(self) -> list[Digest]:
-        return [each for each in (self.digest, *self.digests) if each.channel]
+        main = self.digest.model_copy(update={"name": self.digest.name or MAIN})
+        return [each for each in (main, *self.digests) if each.channel]
 
     @model_validator(mode="after")
     def _distinct_digests(self) -> Self:
         for index, digest in enumerate(self.digests):
             if not digest.channel:
                 raise Misfit("This needs a `channel` to be posted in.", "digests", index)
-            if digest.id in (other.id for other in (self.digest, *self.digests[:index])):
-                raise Misfit("Two digests in one channel need a `name` each.", "digests", index)
+            if digest.id in (self.digest.name or MAIN, *(other.id for other in self.digests[:index])):
+                raise Misfit("Another digest goes by this channel or name. Give each a `name`.", "digests", index)
         return self
 
     def people(self) -> Iterator[tuple[tuple[str | int, ...], list[str]]]:

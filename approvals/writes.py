@@ -273,23 +273,16 @@ def _end(tx: Tx, action: Action, result: Result, undo: Json | None) -> Card:
 
 def _late(tx: Tx, action: Action, result: Result, undo: Json | None, only: bool) -> None:
     """The service's own word outweighs a person's, but a failure proves nothing if there were other attempts."""
-    if result.ok or only:
-        _set_outcome(
-            tx, "action.late", action, replace(result, summary=f"The reply came late. {result.summary}".strip()), undo
-        )
+    if not (result.ok or only):
+        plan = tx.get(Plan, action.plan)
+        plans.note(tx, "action.late", plan, {"summary": result.summary}, action=action.id, outcome="unknown")
+        return
+    _set_outcome(
+        tx, "action.late", action, replace(result, summary=f"The reply came late. {result.summary}".strip()), undo
+    )
     for id in ledger.open_twins(tx, action) if result.ok else ():  # Asked for again in the belief that it had failed.
-        plans.cut_short(
-            tx, plans.card(tx, id), "stale", f"A late reply shows that {action.plan} made this write after all."
-        )
-    else:
-        plans.note(
-            tx,
-            "action.late",
-            tx.get(Plan, action.plan),
-            {"summary": result.summary},
-            action=action.id,
-            outcome="unknown",
-        )
+        why = f"A late reply shows that {action.plan} made this write after all."
+        plans.cut_short(tx, plans.card(tx, id), "stale", why)
 
 
 def settle(tx: Tx, id: str, happened: bool, by: str, name: str) -> None:

@@ -166,7 +166,12 @@ class Bot:
         await _in_turn(self._ticking, self._reload, self._signoff.sweep, self.worker.recover, self._save_bookmark)
 
     async def _leisurely(self) -> None:
-        await _in_turn(self._tidying, self.digests.sweep, lambda: retention.sweep(self.db, self.setup.config.audit))
+        await _in_turn(
+            self._tidying,
+            self.outbox.offer_digests,
+            self.digests.sweep,
+            lambda: retention.sweep(self.db, self.setup.config.audit),
+        )
 
     async def _reload(self) -> None:
         if setup := await self._reloader.changed(self.db):

@@ -1,6 +1,6 @@
 """A channel can start with less autonomy than the default."""
 
-from bot.demo.model import call
+from bot.demo.model import Turn, call
 from tests.stage import ANA, ASKER, BEN, LOBBY, ONCALL, OPS, SRE
 
 READ = call("get_order", order_id="ORD-1")
@@ -60,3 +60,30 @@ async def test_in_suggest_mode_every_call_is_confirmed_reads_too(stage):
     elsewhere = await stage.ask(READ, "Read.", channel=LOBBY)
     await stage.receipt(elsewhere)
     assert stage.cards(elsewhere) == []
+
+
+async def test_in_shadow_mode_a_plea_for_a_handover_carries_no_unconfirmed_words(stage):
+    stage.config["channels"][OPS]["autonomy"] = "shadow"
+    asked = await stage.ask(call("transfer_to_human", reason="It has shipped."))
+    await stage.said(asked, "asks on-call")
+    assert "shipped" not in stage.shown(OPS)
+
+
+async def test_in_shadow_mode_a_pause_carries_no_unconfirmed_words(stage):
+    stage.config["channels"][OPS]["autonomy"] = "shadow"
+    stage.config["limits"] = {"turns": 1}
+    asked = await stage.ask(Turn("It has shipped.", [call("get_logs")]), "Done.")
+    await stage.said(asked, "Paused")
+    assert "shipped" not in stage.shown(OPS)
+
+
+async def test_a_confirmed_question_can_be_answered_without_a_mention(stage):
+    stage.config["channels"][OPS]["autonomy"] = "shadow"
+    asked = await stage.ask("Which order?")
+    await stage.slack.click(ANA, await dm(stage, ANA), "Post it")
+    await stage.receipt(asked)
+    await stage.slack.say(ASKER, OPS, "ORD-1", thread=asked.ts)
+    await stage.ask(text="help", user=BEN, thread=asked)  # Heard after it, so there is something to wait for.
+    await stage.until_recorded("run.paused", 2)
+    await stage.rest()
+    assert [actor for actor, _ in stage.journal("run.started")].count(ASKER) == 2

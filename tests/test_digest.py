@@ -16,6 +16,7 @@ from bot.demo.model import call
 from bot.reports import schedule
 from bot.reports.digests import Digests
 from tests.stage import ANA, ASKER, AUDIT, BEN, BYSTANDER, GUEST, LOBBY, ONCALL, OPS, STATUS
+from tests.test_audit_erasure import erase
 
 BERLIN = ZoneInfo("Europe/Berlin")
 WEEK = 7 * 86400
@@ -310,3 +311,90 @@ async def test_any_period_can_be_asked_for_by_those_who_can_read_the_digest(week
     assert code == 0 and "Mon 23 Mar to Sun 29 Mar" in printed and "Roll back api · succeeded" in printed
     _, printed = await stage.command("digest", "2037-03-23", "2037-03-30", "--json")
     assert json.loads(printed)["now"] == {"requests": {"answered": 1}, "changes": {"succeeded": 1}}
+
+
+def files(stage, digest):
+    return "".join(file.content.decode() for each in stage.slack.replies(digest) for file in each.files)
+
+
+async def test_a_channel_that_has_been_made_private_appears_only_as_counts(weekly):
+    await signed(weekly, call("rollback", service="hush"), ANA, BEN, text="hush")
+    weekly.slack.channels[OPS].private = True
+    digest, detail = await monday(weekly)
+    assert "hush" not in detail + files(weekly, digest)
+
+
+async def test_a_digest_that_could_not_be_posted_comes_once_the_bot_is_invited(weekly):
+    stage = weekly
+    await signed(stage, call("rollback", service="api"), ANA, BEN)
+    stage.slack.fail("chat.postMessage", "not_in_channel")
+    await stage.skip(berlin("2037-03-30T09:00:01") - stage.clock())
+    assert posted(stage) == []
+    await stage.restart()
+    await stage.skip(WEEK)
+    assert "Roll back api" in stage.shown(AUDIT)
+
+
+async def test_moving_the_digest_to_another_channel_while_down_leaves_no_gap(weekly):
+    stage = weekly
+    await signed(stage, call("rollback", service="api"), ANA, BEN)
+    await stage.skip(0)
+    await stage.crash()
+    stage.clock.skipped += WEEK
+    stage.config["digest"]["channel"] = STATUS
+    await stage.start()
+    await stage.skip(0)
+    assert periods(stage) == [(berlin("2037-03-23"), berlin("2037-03-30"))]
+
+
+async def test_an_erased_edit_is_not_said_to_have_been_put_back(weekly):
+    stage = weekly
+    _, card = await stage.propose(call("scale", service="web", replicas=9))
+    await stage.fill(ANA, card, "Edit", {"service": "api"})
+    await stage.shows(card, "rev 2")
+    await stage.fill(BEN, card, "Reject")
+    await stage.shows(card, "Rejected")
+    await erase(stage)
+    _, detail = await monday(stage)
+    assert "Edited: 1" in detail and "@Ana: (erased)" in detail
+
+
+async def test_an_erased_denial_is_not_given_another_cause(weekly):
+    stage = weekly
+    stage.config["rules"].append({"name": "cap", "tool": "credit", "when": "args.amount > 100", "require": "deny"})
+    await stage.receipt(await stage.ask(call("credit", customer="c", amount=101), "No."))
+    await erase(stage)
+    _, detail = await monday(stage)
+    assert "Blocked by policy: 1" in detail and "rule cap" in detail
+
+
+async def test_confirmed_reads_are_not_counted_among_changes(weekly):
+    stage = weekly
+    stage.config["channels"][OPS]["autonomy"] = "suggest"
+    await signed(stage, call("get_logs"), ASKER)
+    await signed(stage, call("open_ticket", title="x"), ASKER)
+    digest, detail = await monday(stage)
+    assert "1 change proposed" in digest.plain
+    rows = list(csv.DictReader(io.StringIO(files(stage, digest))))
+    assert ([row["tool"] for row in rows], "1 of 1 execution " in detail) == (["open_ticket"], True)
+
+
+@pytest.mark.parametrize("words", ["2037-01-01 9999-12-31", "0237-03-01 2037-04-01"])
+async def test_a_far_fetched_period_gets_an_answer(weekly, words):
+    await weekly.receipt(await weekly.ask())
+    _, printed = await weekly.command("digest", *words.split())
+    assert printed.startswith("Check the year")
+
+
+async def test_a_made_up_tool_name_from_a_dm_is_not_in_the_digest(weekly):
+    stage = weekly
+    await stage.receipt(await stage.ask(call("dismiss_ben"), "I cannot.", channel=stage.slack.dm(ASKER)))
+    _, detail = await monday(stage)
+    assert "Blocked by policy: 1" in detail and "dismiss_ben" not in detail
+
+
+async def test_a_digest_names_nothing_in_a_channel_that_is_shared_with_outsiders(weekly):
+    weekly.slack.channels[AUDIT].shared = True
+    await signed(weekly, call("rollback", service="hush"), ANA, BEN, text="hush")
+    await weekly.skip(WEEK)
+    assert "1 request" in weekly.shown(AUDIT) and "hush" not in weekly.shown(AUDIT) + files(weekly, posted(weekly)[0])

@@ -406,3 +406,14 @@ async def test_a_burst_of_requests_in_one_channel_gets_every_answer_and_only_som
     posts = [args["text"] for method, args in stage.slack.calls if method == "chat.postMessage"]
     assert 5 <= sum(text.startswith("Step") for text in posts) < 30
     assert all([each.text for each in stage.slack.replies(thread)] == ["Hello."] for thread in asked)
+
+
+async def test_a_late_success_is_not_also_recorded_as_unknown(stage):
+    stage.tools["credit"]["timeout"] = "50ms"
+    pause = stage.service.pause("credit")
+    _, card = await stage.propose(call("credit", customer="c", amount=5))
+    await stage.sign(card, ANA)
+    await stage.shows(card, "Outcome unknown")
+    pause.release.set()
+    await stage.shows(card, "Succeeded")
+    assert [facts["outcome"] for _, facts in stage.journal("action.late")] == ["succeeded"]

@@ -80,3 +80,24 @@ async def test_details_and_a_runs_id_give_its_timeline_to_those_who_can_read_its
     assert "that you are not in" in await stage.whispered(ANA, stage.slack.command(ANA, OPS, f"/foureyes {run}"))
     await stage.slack.command(ASKER, OPS, f"/foureyes show {plan.lower()}")
     assert "@Asker asked" in (await stage.slack.until(lambda: stage.slack.modal(ASKER))).plain
+
+
+async def test_home_works_after_the_glass_is_broken_on_a_card_that_was_never_shared(stage):
+    _, card = await stage.propose(call("rollback", service="api"), user=ONCALL, channel=stage.slack.dm(ONCALL))
+    await stage.fill(ONCALL, card, "Break glass", {"Reason": "Down"})
+    await stage.shows(card, "Succeeded")
+    await stage.propose(call("scale", service="web", replicas=2))
+    assert "Scale web to 2" in (await home(stage, ANA)).plain
+
+
+async def test_home_works_when_the_bot_has_left_a_private_channel_that_has_a_takeover(stage):
+    stage.slack.add_channel("C0ROOM", "room", [ASKER, ONCALL], private=True)
+    stage.config["channels"]["C0ROOM"] = stage.config["channels"][OPS]
+    await stage.receipt(asked := await stage.ask(channel="C0ROOM"))
+    await stage.ask(text="takeover", user=ONCALL, thread=asked, channel="C0ROOM")
+    await stage.said(asked, "Taken over")
+    await stage.rest()
+    stage.slack.channels["C0ROOM"].members.remove(stage.slack.bot_user)
+    await stage.skip(3600)
+    await stage.propose(call("scale", service="web", replicas=2))
+    assert "Scale web to 2" in (await home(stage, ANA)).plain

@@ -163,8 +163,11 @@ def _replied(
         "model.replied", {key: value for key, value in said.items() if value}, run=run.id, model=model.settings.name,
         tools=[call["tool"] for call in reply.calls], cost=cost, **usage, **facts,
     )  # fmt: skip
+    asks = reply.text.rstrip("*_ )").endswith(("?", "？"))  # noqa: RUF001
     if confirmers:
-        run = runs.pause(tx, run, "shadow", "The answer is waiting for a person to confirm it.", people=confirmers)
+        run = runs.pause(
+            tx, run, "shadow", "The answer is waiting for a person to confirm it.", people=confirmers, asks=asks
+        )
     elif not reply.calls:
-        run = runs.finish(tx, run, asks=reply.text.rstrip("*_ )").endswith(("?", "？")))  # noqa: RUF001
+        run = runs.finish(tx, run, asks)
     return run, [entry]

@@ -1,10 +1,8 @@
 """Makes each scheduled digest exactly once. Making one is a journal entry, which the outbox then shows."""
 
-import logging
-from contextlib import suppress
 
-from approvals import holds
 from approvals.gate import Gate
+from approvals.roles import Place, Unreachable
 from approvals.settings import Digest
 from bot.reports import figures, schedule
 from bot.reports.figures import Scope
@@ -14,7 +12,7 @@ from memory.journal import Entry
 from memory.schema import Json
 from memory.settings import Refusal
 
-log = logging.getLogger(__name__)
+KNOWN_FOR = 1800  # Seconds. With hundreds of channels, Slack's rate limit makes a digest take several tries.
 
 
 class Digests:
@@ -33,13 +31,21 @@ class Digests:
                 self._next[key] = later
 
     async def figures(self, digest: Digest, since: float, until: float) -> Json:
-        public = []
-        for channel in await self._db.read(holds.taken_over_in, since, until):
-            with suppress(Refusal):  # Unless Slack says otherwise, it is private.
-                public += [channel] * (not (await self._gate.roles().place(channel)).private)
+        # Only what is public now, as a channel may have been closed since; and nothing at all where outsiders read.
+        channels, public = await self._db.study(figures.channels_in, since, until), []
+        if not ((there := await self._place(digest.channel)) and there.shared):
+            public = [channel for channel in channels if (place := await self._place(channel)) and not place.private]
         return await self._db.study(
             figures.gather, Scope(since, until, digest.timezone, digest.channels, public), self._gate.policy
         )
+
+    async def _place(self, channel: str | None) -> Place | None:
+        try:
+            return await self._gate.directory.place(channel, KNOWN_FOR) if channel else None
+        except Unreachable:
+            raise
+        except Refusal:  # The bot is not in it, so it is taken for private.
+            return None
 
     async def review(self, seq: int, user: str) -> None:
         await self._gate.roles().require_member(user)

@@ -21,11 +21,12 @@ from bot.reports import statistics, suggestions
 from memory import journal as entries
 from memory import runs as lives
 from memory.database import Reader
-from memory.schema import Json, actions, journal, payloads, plans, runs
+from memory.schema import Json, actions, journal, plans, runs
 from memory.schema import holds as hold_rows
 from memory.statements import among
 
 QUICK = 3  # Seconds, in which nobody has read a card.
+BLOCKS = {"policy": "not allowed there, or for that person", "hold": "a freeze or takeover"}
 BARS = 14
 CHANGE_OUTCOMES = {"pending": "still open", "approved": "still open", "running": "still open"}
 REQUEST_OUTCOMES = {
@@ -55,11 +56,10 @@ _OF_KIND = sa.select(_j.subject, _j.actor, _j.facts, _j.at, _j.seq).where(
 )
 _WHERE = sa.select(_r.channel).where(_r.id == _j.run).scalar_subquery()
 _BEGUN = _OF_KIND.add_columns(_WHERE, sa.select(_p.created).where(_p.id == _j.subject).scalar_subquery())
-_REFUSED = (
-    sa.select(_WHERE, _j.facts, payloads.c.body)
-    .outerjoin(payloads, payloads.c.seq == _j.seq)
-    .where(_j.kind == "call.returned", _j.at >= _SINCE, _j.at < _UNTIL, _j.facts.like('%"outcome":"refused"%'))
+_REFUSED = sa.select(_WHERE, _j.facts).where(
+    _j.kind == "call.returned", _j.at >= _SINCE, _j.at < _UNTIL, _j.facts.like('%"outcome":"refused"%')
 )
+_CHANNELS = sa.select(_p.channel).where(_p.created >= _SINCE, _p.created < _UNTIL).distinct()
 _CLICKS = sa.select(_WHERE).where(_j.kind == "attempt.refused", _j.at >= _SINCE, _j.at < _UNTIL)
 _TAKEOVERS = sa.select(hold_rows.c.id, hold_rows.c.channel).where(
     hold_rows.c.kind == "takeover", hold_rows.c.created >= _SINCE, hold_rows.c.created < _UNTIL
@@ -88,7 +88,10 @@ class Scope:
     until: float
     zone: str
     channels: Collection[str] = ()  # All of them, if empty.
-    public: Collection[str] = ()  # Channels that Slack says are public, beside those that their cards say are.
+    public: Collection[str] | None = None  # The channels whose work may be named. None trusts what cards recorded.
+
+    def hides(self, channel: str, closed: bool) -> bool:
+        return bool(closed) or (self.public is not None and channel not in self.public)
 
     def covers(self, channel: str | None) -> bool:
         return not self.channels or (DM if lives.is_dm(channel or "") else channel) in self.channels
@@ -107,17 +110,28 @@ class Scope:
         return Scope(since, min(until, self.since), self.zone, self.channels)
 
 
+def channels_in(db: Reader, since: float, until: float) -> set[str]:
+    """Every channel whose work a digest could name."""
+    found = {channel for (channel,) in db.rows(_CHANNELS, since=since, until=until)}
+    found |= {channel for _, channel in db.rows(_TAKEOVERS, since=since, until=until)}
+    return {
+        channel
+        for channel in found | {plan.channel for plan in unknown(db) + unreviewed(db)}
+        if not lives.is_dm(channel)
+    }
+
+
 def gather(db: Reader, scope: Scope, policy: Policy) -> Json:
     asked, changes = _requests(db, scope), _changes(db, scope)
     cards = list({each.plan: each for each in changes}.values())
     writes = [each for each in changes if each.risk != "readonly"]
-    public = {*scope.public, *(each.channel for each in cards if not each.closed)}
+    public = {each.channel for each in cards if not each.closed} if scope.public is None else scope.public
     channels = {channel for channel, *_ in asked} if scope.channels else None
     tools = statistics.reliability(db, scope.since, scope.until, channels)
     decisions = _decisions(cards)
     sample = entries.last(db, "sample.loaded")
     return {
-        **scope.period, "zone": scope.zone, "channels": list(scope.channels),
+        **scope.period, "zone": scope.zone, "channels": list(scope.channels), "public": sorted(public),
         "needs": _needs(db, scope),
         "now": _tally(asked, writes),
         "before": _tally(_requests(db, scope.before()), [c for c in _changes(db, scope.before()) if c.risk != "readonly"]),
@@ -126,7 +140,7 @@ def gather(db: Reader, scope: Scope, policy: Policy) -> Json:
         "rejected": _listed((each.plan, each.closed) for each in cards if each.state == "rejected"),
         "edited": _listed((each.plan, each.closed) for each in cards if each.revision > 1),
         "takeovers": _listed((id, at not in public) for id, at in db.rows(_TAKEOVERS, **scope.period) if scope.covers(at)),
-        "blocked": _blocked(db, scope),
+        "blocked": _blocked(db, scope, policy),
         "refused_clicks": sum(scope.covers(channel) for (channel,) in db.stream(_CLICKS, **scope.period)),
         "executions": _executions(db, scope),
         "decisions": decisions,
@@ -159,7 +173,8 @@ def _requests(db: Reader, scope: Scope) -> list[tuple[str, float, str, int, floa
 
 
 def _changes(db: Reader, scope: Scope) -> list[Change]:
-    return [each for each in db.all(Change, _CHANGES, **scope.period) if scope.covers(each.channel)]
+    found = (each for each in db.all(Change, _CHANGES, **scope.period) if scope.covers(each.channel))
+    return [each._replace(closed=True) if scope.hides(each.channel, each.closed) else each for each in found]
 
 
 def _tally(asked: Sequence[Sequence[Any]], writes: Sequence[Change]) -> Json:
@@ -179,7 +194,9 @@ def _needs(db: Reader, scope: Scope) -> Json:
         hold for hold in holds.active(db) if hold.kind == "freeze" and (not hold.channel or scope.covers(hold.channel))
     ]
     listed = {
-        name: _listed((plan.id, plan.facts["closed"]) for plan in found if scope.covers(plan.channel))
+        name: _listed(
+            (plan.id, scope.hides(plan.channel, plan.facts["closed"])) for plan in found if scope.covers(plan.channel)
+        )
         for name, found in (("unknown", unknown(db)), ("glass", unreviewed(db)))
     }
     return listed | {"freezes": _listed((hold.id, False) for hold in frozen)}
@@ -202,21 +219,20 @@ def _chart(scope: Scope, *series: list[float]) -> Json:
     }
 
 
-def _blocked(db: Reader, scope: Scope) -> list[Json]:
-    """By tool and cause. Only a rule's own words are quoted, as other reasons can hold a name or an address."""
+def _blocked(db: Reader, scope: Scope, policy: Policy) -> list[Json]:
+    """By tool and cause, in the configuration's words alone. A refusal's own can hold a name, and so can a made-up tool's."""
     found: Counter[tuple[str, str]] = Counter()
-    for channel, text, body in db.stream(_REFUSED, **scope.period):
-        if scope.covers(channel) and (facts := from_json(text)).get("cause") in ("policy", "hold"):
-            said = from_json(body).get("summary", "") if body else ""
-            rule = said.removeprefix("Denied by policy: ").partition(" could not be")[0].rstrip(".")
-            why = "a freeze or takeover" if facts["cause"] == "hold" else "not allowed there, or for that person"
-            found[facts["tool"], rule if said.startswith("Denied by policy") else why] += 1
+    for channel, text in db.stream(_REFUSED, **scope.period):
+        if scope.covers(channel) and (facts := from_json(text)).get("cause") in BLOCKS:
+            tool = facts["tool"] if facts["tool"] in policy.tools else "a tool that does not exist"
+            found[tool, facts.get("rule") or BLOCKS[facts["cause"]]] += 1
     return [{"tool": tool, "why": why, "times": times} for (tool, why), times in found.most_common()]
 
 
 def _executions(db: Reader, scope: Scope) -> Json:
     """Each write that began, set against the journal's own entries for its revision and signatures."""
     begun = [row for row in db.stream(_BEGUN, kind="action.began", **scope.period) if scope.covers(row[5])]
+    begun = [row for row in begun if '"risk":"readonly"' not in row[2]]
     window = {"since": min((row[6] for row in begun), default=scope.until), "until": scope.until}
 
     def sealed(*kinds: str) -> Iterator[tuple[str, str, Json]]:

@@ -14,6 +14,8 @@ def moment(text: str, now: float, zone: str) -> float:
     text = text.strip()
     with suppress(ValueError, OverflowError):
         given = datetime.fromisoformat(text.upper())
+        if not 1971 <= given.year < 3000:
+            raise Refusal(f"Check the year of {text}.")
         return (given if given.tzinfo else given.replace(tzinfo=ZoneInfo(zone))).timestamp()
     with suppress(ValueError):
         if not text.isdecimal():  # 2027 is no more likely to be seconds than a year.

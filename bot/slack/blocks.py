@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 from pydantic_core import to_json
 
 from approvals.roles import OPERATOR
+from approvals.settings import DM
 from bot.config import Config
 from bot.slack import inert
 from bot.slack.api import Slack
+from memory import runs
 from memory.database import Reader
 from memory.schema import Json, Posted
 
@@ -49,6 +51,11 @@ class Scene:
     db: Reader
     slack: Slack
     config: Config
+
+    def shadowed(self, channel: str) -> bool:
+        """Whether the model's prose needs confirming there. A card's reasoning is read by someone who decides."""
+        settings = self.config.channels.get(DM if runs.is_dm(channel) else channel)
+        return bool(settings and settings.autonomy == "shadow")
 
     def card_link(self, plan: str, thread: str, shared: bool = False) -> Span:
         posted = self.db.find(Posted, f"{'shared' if shared else 'card'}:{plan}")

@@ -6,6 +6,8 @@ from datetime import datetime
 from io import StringIO
 from zoneinfo import ZoneInfo
 
+import sqlalchemy as sa
+
 from approvals import plans
 from bot.reports import chart, digests, export
 from bot.reports.figures import QUICK, Scope
@@ -38,10 +40,15 @@ from bot.slack.blocks import (
 )  # fmt: skip
 from memory import journal
 from memory.database import Reader
-from memory.schema import Action, Hold, Json, Plan
+from memory.journal import Entry
+from memory.schema import Action, Hold, Json, Plan, Posted
+from memory.schema import journal as chain
 
 LISTED = 300  # Lines of one kind. The CSV has them all.
 MESSAGE_CHARACTERS = 7000
+OFFERED_FOR = 35 * 86400
+
+_MADE = journal.BARE.where(chain.c.kind == "digest.made", chain.c.at > sa.bindparam("since")).order_by(None)
 
 
 def period(made: Json) -> str:
@@ -214,12 +221,13 @@ class Telling:
     def _edited(self, id: str) -> Line:
         card = plans.card(self.db, id)
         why = [f", because “{safe(said, 200)}”"] if (said := card.plan.facts.get("edited_because")) else []
+        same = "(erased)" if card.plan.facts.get("erased") else "put back as it was"
         edits = "; ".join(edit for action in card.actions for edit in arguments.edits(action))
         return [
             *self._card(id),
             " · ",
             *people(dict.fromkeys(card.plan.editors)),
-            f": {edits[:300] or 'put back as it was'}",
+            f": {edits[:300] or same}",
             *why,
         ]
 
@@ -379,6 +387,12 @@ def messages(scene: Scene, seq: str) -> list[Message]:
     return [first, *_thread(telling, id, where), sheet]
 
 
+def unposted(db: Reader) -> list[Entry]:
+    """Recent digests that Slack has not taken, as when the bot has yet to be invited to their channel."""
+    recent = journal.entries(db, _MADE, since=db.now - OFFERED_FOR)
+    return [entry for entry in recent if not db.find(Posted, f"digest:{entry.seq}")]
+
+
 def _thread(telling: Telling, id: str, where: str) -> Iterator[Message]:
     for index, blocks in enumerate(batches(_detail(telling), MESSAGE_CHARACTERS)):
         yield Message(f"{id}:{index}", where, "", "The digest in detail", blocks, under=id)
@@ -386,7 +400,12 @@ def _thread(telling: Telling, id: str, where: str) -> Iterator[Message]:
 
 def csv(db: Reader, made: Json) -> bytes:
     """Every change of the period, but for those in private conversations."""
-    scope, text = Scope(made["since"], made["until"], made["zone"], made["channels"]), StringIO(newline="")
+    scope, text = (
+        Scope(made["since"], made["until"], made["zone"], made["channels"], set(made["public"])),
+        StringIO(newline=""),
+    )
     rows = export.changes(db, scope.since, scope.until, scope.channels or None)
-    export.write_csv((row for row in rows if not row["private"]), text)
+    export.write_csv(
+        (row for row in rows if not scope.hides(row["channel"], row["private"]) and row["risk"] != "readonly"), text
+    )
     return text.getvalue().encode()

@@ -101,7 +101,7 @@ def _takeover(scene: Scene, hold: Hold) -> list[Message]:
             *_group("Failed", [each for each in actions if each.state == "failed"]),
             *_group("Cancelled", cancelled, "nothing"),
         ),
-        *rich(*_next(asked, hold, cancelled)),
+        *rich(*_next(asked, hold, cancelled, scene.shadowed(hold.channel))),
         *rich(*_found(asked)),
         *buttons(*_holder_buttons(hold.id) if held else (), button("Timeline", "timeline", hold.id)),
         footnote("From the record", hold.id),
@@ -153,13 +153,11 @@ def _finding(entry: Entry) -> Line:
     return [f"• {arguments.call(entry.facts['tool'], entry.payload.get('args', {}))}: ", data]
 
 
-def _next(asked: list[Transcript], hold: Hold, cancelled: list[Action]) -> Iterator[Part]:
+def _next(asked: list[Transcript], hold: Hold, cancelled: list[Action], shadowed: bool) -> Iterator[Part]:
     for transcript in asked:
         if transcript.request.run in hold.facts["stopped"]:
             planned = [arguments.title(each) for each in cancelled if each.run == transcript.request.run]
             planned = planned or [f"call {call.tool}" for call in transcript.open_calls]
             yield [bold("The agent was about to: "), safe("; ".join(planned)) or "decide its next step"]
-            if (
-                transcript.turn and transcript.turn.text and transcript.turn.calls
-            ):  # Otherwise it is an unconfirmed answer.
+            if transcript.turn and transcript.turn.text and not shadowed:
                 yield from (["Its last words (AI-written):"], quote(safe(transcript.turn.text, 300)))

@@ -109,7 +109,7 @@ async def gather(gate: Gate, user: str) -> Mine:
     glass = [
         plan for plan in found.glass
         if plan.glass and user not in (plan.glass["by"], plan.requester)
-        and (on_call or await roles.holds_each(user, plan.approvers)) and await roles.sees(user, plan.route or plan.channel)
+        and (on_call or await roles.holds_each(user, plan.approvers)) and await roles.sees(user, plans.shared_in(plan) or plan.channel)
     ]  # fmt: skip
     return Mine(user, waiting, unknown, glass, held, await _tools(gate, roles, user))
 

@@ -41,6 +41,7 @@ class Outbox:
     def __init__(self, db: Database, slack: Slack, config: Config, replaying_to: int) -> None:
         self._db, self._slack, self._replaying_to = db, slack, replaying_to
         self.config = config
+        self._offered = 0.0
         self.agenda = Agenda(self._wait, self._refresh)
         self._shown: OrderedDict[str, float] = OrderedDict()  # A hash for each message; a time for each run's progress.
         self._updates, self._posts = Allowance(1 / 3, 10), defaultdict[str, Allowance](lambda: Allowance(1 / 2, 5))
@@ -82,6 +83,14 @@ class Outbox:
         if family == "action" or entry.kind == "plan.settled":
             for id in await self._db.read(holds.over_run, entry.run):
                 mark(handover.messages, id, Priority.HOLD)
+
+    async def offer_digests(self) -> None:
+        """Once an hour, try again with any digest that was refused. Its period will not come round again."""
+        if self._db.clock() - self._offered > 3600:
+            self._offered = self._db.clock()
+            for entry in await self._db.read(digest.unposted):
+                id = str(entry.seq)
+                self.agenda.add(Stale(digest.messages, id, id, Priority.ANSWER, entry.seq, entry.at, unsure=True))
 
     def _wait(self, stale: Stale) -> float:
         wait = self._slack.wait_for(stale.limit) if stale.limit else 0

@@ -91,7 +91,7 @@ def pauses(scene: Scene, id: str) -> list[Message]:
             found += _shadowed(scene, run, transcript, entry)
             continue
         if entry is paused[-1] and run.state == "paused":
-            said = transcript.turn.text if transcript.turn else ""
+            said = transcript.turn.text if transcript.turn and not scene.shadowed(run.channel) else ""
             blocks += rich(
                 *([findings(transcript)] if entry.facts["cause"] != "late" else []),
                 *([[bold("The agent's last words"), " (AI-written):"], quote(safe(said, 600))] if said else []),
@@ -186,6 +186,7 @@ def _ending(scene: Scene, run: Run, transcript: Transcript, ending: Entry) -> li
             " asks on-call to take over: ",
             *(_on_call(scene) or ["nobody is set under takeover.roles"]),
         ]
+        reason = "(held back in shadow mode)" if not ending.actor and scene.shadowed(run.channel) else reason
         why = [bold("Why"), ":" if ending.actor else " (AI-written, unverified):"]
         facts = rich(
             asks, [bold("Goal:")], quote(safe(transcript.asked, 500)), why, quote(reason), findings(transcript)

@@ -7,6 +7,7 @@ from approvals.control import Control
 from approvals.gate import Gate
 from approvals.plans import Card
 from approvals.policy import SIGNATURES
+from approvals.settings import MAIN
 from approvals.signoff import Signoff
 from approvals.writes import Writes
 from bot.agent.loop import Agent
@@ -40,8 +41,7 @@ async def fill(setup: Setup, workspace: Workspace, now: float) -> None:
         await team.work(WEEKS[0], since, now)
         clock.now = since + WEEK
         # As if that week's digest had gone out, which leaves the bot the next one to catch up on.
-        audit = setup.config.digest.channel or ""
-        await db.write(lambda tx: tx.record("digest.scheduled", subject=audit, until=since + WEEK))
+        await db.write(lambda tx: tx.record("digest.scheduled", subject=MAIN, until=since + WEEK))
         await team.work(WEEKS[1], since + WEEK, now)
         await team.work(WEEKS[2], since + 2 * WEEK, now)
         await team.wait_until(now)

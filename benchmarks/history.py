@@ -69,7 +69,8 @@ def build(path, entries, *, days=365, seed=0):
     """Write a database of exactly `entries` entries that end now. A large one is made once a day, and then copied."""
     if entries < CACHED_FROM:
         return _write(Path(path), entries, days, seed)
-    source = sha256(Path(__file__).read_bytes() + Path(schema.__file__).read_bytes()).hexdigest()[:8]
+    makers = [__file__, *(module.__file__ for module in (schema, runs, plans, holds))]
+    source = sha256(b"".join(Path(file).read_bytes() for file in makers)).hexdigest()[:8]
     (cache := Path(tempfile.gettempdir()) / "foureyes-history").mkdir(0o700, exist_ok=True)
     kept = cache / f"{entries}-{days}-{seed}-{source}-{time.strftime('%Y%m%d')}.db"
     with FileLock(cache / f"{entries}.lock"):

@@ -16,7 +16,8 @@ from memory.statements import among
 Cause = Literal["person", "retention", "summary"]
 KIND = "audit.erased"
 GONE = "(erased)"
-SHARED = ("brief.defined", "config.loaded")  # Settings, which later runs still rest on.
+# Settings, which later runs still rest on, and a digest's counts, from which its message is made again when reviewed.
+SHARED = ("brief.defined", "config.loaded", "digest.made")
 CUT_SHORT = ("plan.rejected", "plan.expired", "plan.stale", "plan.cancelled")
 OUTCOMES = ("action.ended", "action.late", "action.settled")
 UNSETTLED = ("pending", "approved", "running", "unknown")

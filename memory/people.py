@@ -17,13 +17,17 @@ BATCH = 20  # Runs in one transaction, which a click may have to wait for.
 DISTINCT = 12  # Characters. Anything shorter turns up in other people's text by chance.
 PREFIX = 100  # Copies may be cut short.
 # These make a card, which cannot be erased in part.
-WHOLE_RUN = ("run.started", "calls.chosen", "plan.proposed", "plan.edited")
+WHOLE_RUN = ("run.started", "calls.chosen", "run.remarked", "plan.proposed", "plan.edited")
 # A hold's reason is repeated to whoever it stops.
 TOLD = ("plan.cancelled", "attempt.refused")
+# Points at a person's phrases in other people's steps, so that they can be searched for once the originals are gone.
+TRACED = "audit.traced"
+Quote = tuple[int, int, int]  # An entry, and where in its words the phrase starts and ends.
 
 _j, _r = chain.c, run_rows.c
 _ACTS = journal.WHOLE.where(_j.actor == sa.bindparam("person"), _j.kind != erasure.KIND)
 _PASSED = journal.BARE.where(_j.kind == "hold.passed")
+_TRACED = journal.BARE.where(_j.kind == TRACED)
 _FOLLOWED = journal.BARE.where(_j.run == sa.bindparam("run"), _j.kind + "" == "plan.followed")
 _DURING = sa.select(_j.run).distinct().where(_j.at.between(sa.bindparam("since"), sa.bindparam("until")))
 _CONVERSATION = sa.union(
@@ -48,6 +52,7 @@ class Traces:
     rejected: set[str] = field(default_factory=set)  # Those in which the model was told their reason.
     holds: dict[str, Hold] = field(default_factory=dict)
     phrases: set[str] = field(default_factory=set)
+    quotes: set[Quote] = field(default_factory=set)  # Those that an earlier erasure pointed at.
 
     def in_run(self, db: Reader, run: str) -> list[Entry]:
         if run in self.whole:
@@ -73,6 +78,10 @@ class Traces:
 
         return list(filter(goes, journal.entries(db, _NO_RUN)))
 
+    def quoted_in(self, entry: Entry) -> set[Quote]:
+        words = _words(entry)
+        return {(entry.seq, start, start + len(each)) for each in self.phrases if (start := words.find(each)) >= 0}
+
     def _theirs(self, entry: Entry, phrases: Collection[str]) -> bool:
         stopped = entry.kind in TOLD or entry.facts.get("cause") == "hold"
         return (
@@ -89,6 +98,7 @@ class Survey:
     person: str
     entries: dict[str, list[Entry]]  # By run.
     kept: list[str]  # Runs and holds that are still in use.
+    quotes: list[Quote]  # Those that are not on record yet.
 
     @property
     def runs(self) -> int:
@@ -117,6 +127,9 @@ def _trace(db: Reader, person: str) -> Traces:
                 spoke.append(db.get(Hold, entry.subject))
         if _typed(entry):
             traces.phrases |= {text[:PREFIX] for text in _texts(entry.payload) if len(text) >= DISTINCT}
+    for entry in journal.entries(db, _TRACED):
+        traces.quotes.update(map(tuple, entry.facts["quotes"]) if entry.facts["person"] == person else ())
+    traces.phrases |= {_words(journal.entry(db, seq))[start:end] for seq, start, end in traces.quotes} - {""}
     traces.holds = {id: db.get(Hold, id) for id in held}
     for hold in traces.holds.values():
         if hold.kind == "freeze":
@@ -153,13 +166,19 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
+def _words(entry: Entry) -> str:
+    return "\0".join(_texts(entry.payload))
+
+
 def survey(db: Reader, person: str) -> Survey:
     traces = _trace(db, person)
     found = {run: entries for run in sorted(traces.near | traces.whole) if (entries := traces.in_run(db, run))}
     busy = [run for run in found if not erasure.at_rest(db, run)]
     standing = [hold.id for hold in traces.holds.values() if hold.lifted is None]
-    found = {run: entries for run, entries in found.items() if run not in busy}
-    return Survey(person, found | {"": traces.outside_runs(db)}, busy + standing)
+    found[""] = traces.outside_runs(db)
+    quotes = {quote for entries in found.values() for entry in entries for quote in traces.quoted_in(entry)}
+    going = {run: entries for run, entries in found.items() if run not in busy}
+    return Survey(person, going, busy + standing, sorted(quotes - traces.quotes))
 
 
 async def erase(db: Database, found: Survey, by: str) -> None:
@@ -169,6 +188,8 @@ async def erase(db: Database, found: Survey, by: str) -> None:
         for entries in batch:
             erasure.erase(tx, entries, "person", by, person=found.person)
 
+    if found.payloads and found.quotes:  # First, as a copy also outlives its original if this is interrupted.
+        await db.write(lambda tx: tx.record(TRACED, actor=by, person=found.person, quotes=found.quotes))
     by_run = list(found.entries.values())
     for start in range(0, len(by_run), BATCH):
         await db.write(some, by_run[start : start + BATCH])

@@ -9,7 +9,7 @@ from memory import erasure, journal
 from memory.database import Database, Reader, Tx
 from memory.erasure import Cause
 from memory.journal import Entry
-from memory.schema import Bookmark, payloads
+from memory.schema import Action, Bookmark, payloads
 from memory.schema import journal as chain
 from memory.settings import Duration, Lower, Settings
 from memory.statements import among
@@ -17,6 +17,7 @@ from memory.statements import among
 IN_FULL = 86400  # Seconds for which `summary` still keeps a run whole, for a post-mortem.
 BATCH = 200  # Entries in one transaction, which a click may have to wait for.
 BATCHES = 25  # In one sweep. A backlog is worked off over many.
+ANSWERED = ("succeeded", "failed")
 
 _AFTER = chain.c.seq > sa.bindparam("seq")
 _NEXT = sa.select(chain.c.at).where(_AFTER).order_by(chain.c.seq).limit(1)
@@ -69,7 +70,7 @@ def _advance(tx: Tx, cause: Cause, age: float) -> bool:
     # A run that is passed over now is met again, as whatever brings it to rest is an entry too.
     for run in dict.fromkeys(each.run for each in batch if each.run):
         if all(at <= cutoff for (at,) in tx.rows(_LAST_STEP, run=run)) and erasure.at_rest(tx, run):
-            erasure.erase(tx, [e for e in erasure.worded(tx, run) if cause == "retention" or _working(e)], cause)
+            erasure.erase(tx, [e for e in erasure.worded(tx, run) if cause == "retention" or _working(tx, e)], cause)
     if cause == "retention":
         erasure.erase(tx, [entry for each in batch if not each.run for entry in _outside_runs(tx, each)], cause)
     if bookmark := tx.find(Bookmark, cause):
@@ -79,11 +80,13 @@ def _advance(tx: Tx, cause: Cause, age: float) -> bool:
     return len(batch) == BATCH
 
 
-def _working(entry: Entry) -> bool:
+def _working(db: Reader, entry: Entry) -> bool:
     """Whether an entry is part of how the agent got there, as opposed to what was asked, decided, done or answered."""
     facts = entry.facts
     if entry.kind == "call.returned":
-        return not facts.get("write") and facts["outcome"] in ("succeeded", "failed")
+        return not facts.get("write") and facts["outcome"] in ANSWERED
+    if entry.kind in erasure.OUTCOMES:  # A read that needed sign-off is an action.
+        return facts["outcome"] in ANSWERED and not db.get(Action, facts["action"]).writes
     return entry.kind in ("call.detail", "call.checked") or (entry.kind == "model.replied" and bool(facts["tools"]))
 
 

@@ -113,7 +113,7 @@ async def test_a_tidy_cut_passes_alone_and_fails_against_a_checkpoint(record):
 
 async def test_a_rewritten_chain_is_placed_between_two_checkpoints(record):
     checkpoints = [record.checkpoint(seq) for seq in (2000, 500, 1000)]
-    record.sql("UPDATE journal SET actor = 'U0OTHER' WHERE seq = ?", record.first("run.started", "seq > 1000")[0])
+    record.sql("UPDATE journal SET actor = 'U0OTHER' WHERE seq = ?", record.first("model.replied", "seq > 1000")[0])
     record.rehash()
     assert await record.fault() is None
     assert await record.fault(*checkpoints) == 1001
@@ -136,6 +136,22 @@ async def test_a_rewritten_chain_is_placed_between_two_checkpoints(record):
         ("action.ended", "UPDATE actions SET state = 'expired' WHERE plan = ?"),
         ("hold.placed", "DELETE FROM holds WHERE id = ?"),
         ("hold.lifted", "UPDATE holds SET lifted = 1 WHERE id = ?"),
+        ("hold.lifted", "UPDATE holds SET lifted = NULL WHERE id = ?"),
+        ("hold.lifted", "UPDATE holds SET lifted_by = 'U0OTHER' WHERE id = ?"),
+        ("hold.lifted", "UPDATE holds SET note = 'x' WHERE id = ?"),
+        *(
+            ("hold.placed", f"UPDATE holds SET {name} = 'x' WHERE id = ?")
+            for name in ("kind", "channel", "tool", "holder", "reason")
+        ),
+        ("plan.proposed", "UPDATE plans SET channel = 'x' WHERE id = ?"),
+        ("plan.proposed", "UPDATE plans SET facts = json_set(facts, '$.later', json_array('Hurry')) WHERE id = ?"),
+        ("plan.proposed", "UPDATE plans SET facts = json_set(facts, '$.erased', 1) WHERE id = ?"),
+        ("plan.delivered", "UPDATE plans SET delivered = 1 WHERE id = ?"),
+        ("plan.delivered", "UPDATE plans SET deadline = 4e9 WHERE id = ?"),
+        ("plan.signed", "UPDATE plans SET signatures = json_set(signatures, '$[0].at', 4e9) WHERE id = ?"),
+        ("plan.rejected", "UPDATE plans SET ending = json_set(ending, '$.at', 1) WHERE id = ?"),
+        ("plan.settled", "UPDATE plans SET state = 'pending' WHERE id = ?"),
+        ("action.ended", "UPDATE actions SET began = 1 WHERE plan = ?"),
     ],
 )
 async def test_a_table_that_disagrees_with_the_journal_is_traced_to_its_entry(record, kind, meddling):
@@ -144,10 +160,45 @@ async def test_a_table_that_disagrees_with_the_journal_is_traced_to_its_entry(re
     assert await record.fault() == seq
 
 
-@pytest.mark.parametrize("table", ["plans", "actions", "holds"])
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        *(("run.started", f"{name} = 'x'") for name in ("requester", "channel", "origin", "created")),
+        *(("model.replied", f"{name} = 0") for name in ("turns", "tokens", "cost")),
+        ("run.finished", "state = 'stopped'"),
+    ],
+)
+async def test_a_run_that_disagrees_with_the_journal_is_traced_to_its_entry(record, kind, change):
+    [(run,)] = record.sql("SELECT min(id) FROM runs WHERE state = 'done' AND id NOT IN (SELECT run FROM plans)")
+    record.sql(f"UPDATE runs SET {change} WHERE id = ?", run)
+    assert [(await record.fault(),)] == record.sql("SELECT max(seq) FROM journal WHERE run = ? AND kind = ?", run, kind)
+
+
+@pytest.mark.parametrize(
+    ("change", "about"),
+    [
+        ("facts = json_set(facts, '$.later', json_array())", "remarks"),
+        ("glass = json_set(glass, '$.reason', 'Fine')", "break-glass"),
+        ("glass = json_set(glass, '$.at', 1)", "break-glass"),
+    ],
+)
+async def test_a_remark_or_a_broken_glass_cannot_be_changed_unseen(stage, change, about):
+    asked, card = await stage.propose(call("rollback", service="api"))
+    await stage.slack.say(ASKER, OPS, "but not EU", thread=asked.ts)
+    await stage.shows(card, "but not EU")
+    await stage.fill(ONCALL, card, "Break glass", {"Reason": "It is down"})
+    await stage.receipt(asked)
+    await verified(stage)
+    stage.sql(f"UPDATE plans SET {change}")
+    ran = await on(stage, "audit", "verify")
+    assert ran.code == 1 and about in ran.out
+
+
+@pytest.mark.parametrize("table", ["runs", "plans", "actions", "holds"])
 async def test_a_row_that_the_journal_never_saw_is_found(record, table):
     columns = ", ".join(
-        "'X-1'" if name in ("id", "plan") else name for _, name, *_ in record.sql(f"PRAGMA table_info({table})")
+        "'X-1'" if name in ("id", "plan", "message") else name
+        for _, name, *_ in record.sql(f"PRAGMA table_info({table})")
     )
     record.sql(f"INSERT INTO {table} SELECT {columns} FROM {table} LIMIT 1")
     assert await record.fault() == ENTRIES + 1

@@ -3,11 +3,13 @@
 import io
 import json
 import time
+from dataclasses import replace
 
 import pytest
 
+from approvals.signoff import Signoff
 from bot.demo.model import Turn, call
-from memory import retention
+from memory import people, retention
 from memory.database import Database
 from memory.retention import Audit
 from tests.stage import ANA, ASKER, BEN, BYSTANDER, ONCALL, OPS, STATUS
@@ -132,7 +134,7 @@ async def test_what_is_still_in_use_is_kept_until_it_is_not(stage, forget, use):
         await stage.slack.click(ANA, card, "It happened")
         await stage.until_recorded("action.settled")
     else:
-        await stage.bot._signoff.review(stage.sql("SELECT id FROM plans")[0][0], ANA)
+        await Signoff(stage.bot.gate).review(stage.sql("SELECT id FROM plans")[0][0], ANA)
     await forget(stage)
     assert not stored(stage)
     assert stage.sql("SELECT count(*) FROM journal JOIN payloads USING (seq) WHERE kind = 'brief.defined'") == [(1,)]
@@ -151,6 +153,45 @@ async def test_copies_in_other_peoples_runs_go_and_their_own_words_stay(stage):
     await stage.said(asked, "They said")
     assert (await erase(stage)).code == 0
     assert not stored(stage) and stored(stage, "wombat") and stored(stage, "quokka")
+    await verified(stage)
+
+
+SAID = f"my neighbour in {WORD} is ill"
+
+
+@pytest.mark.parametrize("title", [SAID, "quokka"])
+async def test_a_second_erasure_finds_the_copies_that_the_first_had_to_leave_and_those_made_since(stage, title):
+    await stage.receipt(asked := await stage.ask("Sorry to hear.", text=SAID))
+    await stage.ask(call("open_ticket", title=title), f"Noted: {SAID}", text="a wombat", user=BEN, thread=asked)
+    card = await stage.card(asked)
+    assert (await erase(stage)).code == 1
+    await stage.sign(card, BEN)
+    await stage.said(asked, "Noted")
+    assert (await erase(stage)).code == 0
+    assert not stored(stage) and stored(stage, "wombat") == (title != SAID)
+    await verified(stage)
+
+
+async def test_an_interrupted_erasure_can_be_run_again(stage):
+    await stage.receipt(asked := await stage.ask("Sorry to hear.", text=SAID))
+    _, card = await stage.propose(call("open_ticket", title=SAID), user=BEN, thread=asked)
+    await stage.sign(card, BEN)
+    await stage.said(asked, "That is all.")
+    await stage.rest()
+    found = await stage.bot.db.read(people.survey, ASKER)
+    await people.erase(stage.bot.db, replace(found, entries=dict([next(iter(found.entries.items()))])), "")
+    assert stored(stage)
+    assert (await erase(stage)).code == 0 and not stored(stage)
+
+
+async def test_a_quotation_in_a_remark_goes_from_the_card_too(stage):
+    await stage.receipt(asked := await stage.ask("Sorry to hear.", text=SAID))
+    _, card = await stage.propose(call("open_ticket", title="quokka"), user=BEN, thread=asked)
+    await stage.slack.say(BEN, OPS, f"they said {SAID}", thread=asked.ts)
+    await stage.shows(card, WORD)
+    await stage.sign(card, BEN)
+    await stage.said(asked, "That is all.")
+    assert (await erase(stage)).code == 0 and not stored(stage)
     await verified(stage)
 
 
@@ -198,6 +239,19 @@ async def test_summary_drops_turns_and_reads_a_day_later_and_keeps_the_rest(stag
     await expire(stage, level="summary")
     assert not stored(stage, "numbat") and not stored(stage, "aardvark")
     assert stored(stage, "quokka") and (await on(stage, "audit", "export")).out == before
+    await verified(stage)
+
+
+async def test_summary_drops_what_a_confirmed_read_returned(stage):
+    stage.config["channels"][OPS]["autonomy"] = "suggest"
+    stage.service.logs = ["numbat"]
+    asked, card = await stage.propose(call("get_logs"))
+    await stage.sign(card, ASKER)
+    await stage.receipt(asked)
+    assert stored(stage, "numbat")
+    stage.clock.skipped += 1.1 * DAY
+    await expire(stage, level="summary")
+    assert not stored(stage, "numbat")
     await verified(stage)
 
 

@@ -20,6 +20,7 @@ from memory.journal import Entry
 from memory.schema import Run
 from memory.settings import Refusal, suggest
 from memory.transcript import Call, Result, Transcript
+from memory.window import condense
 from tools import arguments, templates
 from tools.adapters.builtin import TRANSFER
 from tools.executor import Executor
@@ -97,7 +98,7 @@ class Gate:
             else:
                 result = await self.executor.read(draft.tool, draft.args)
         notes = {"args": draft.args} | ({"repairs": draft.repairs} if draft.repairs else {})
-        batch.answer(draft.call, result, notes, signoff="auto", ms=round((time.monotonic() - started) * 1000))
+        batch.answer(draft.call, result, notes, signoff="auto", ms=_since(started))
 
     def validate(self, policy: Policy, place: Place, call: Call) -> Draft:
         tools = policy.whitelist(place.key)
@@ -189,13 +190,16 @@ class Gate:
         decision = await self.authorise(policy, roles, asker, [Draft(draft.call, tool, args, checking=True)])
         if decision.signoff != "auto":
             raise Refusal(f"Its check, {tool.name}, would need sign-off itself.")
-        result = await self.executor.read(tool, args)
-        read = {"args": args, "summary": result.summary}
-        await self.db.write(
-            lambda tx: tx.record(
-                "call.checked", read, run=run, call=draft.call.id, tool=tool.name, outcome=result.outcome
-            )
-        )
+        started, result = time.monotonic(), await self.executor.read(tool, args)
+        read = {"args": args, "summary": result.summary, "data": condense(result.data)[0]}
+        known = {
+            "call": draft.call.id,
+            "tool": tool.name,
+            "outcome": result.outcome,
+            "signoff": "auto",
+            "ms": _since(started),
+        }
+        await self.db.write(lambda tx: tx.record("call.checked", read, run=run, **known))
         if not result.ok:
             raise Refusal(f"Its check, {tool.name}, could not be read: {result.summary}")
         return result.data
@@ -228,6 +232,10 @@ class Gate:
         if private:
             raise Refusal(f"{unseen}, and sensitive data was read in it. Ask again where they can.")
         return plans.ASK
+
+
+def _since(started: float) -> int:
+    return round((time.monotonic() - started) * 1000)
 
 
 def _before(db: Reader, run: Run) -> list[Transcript]:

@@ -152,6 +152,7 @@ def _place(tx: Tx, hold: Hold) -> Hold:
         actor=hold.holder,
         hold=hold.kind,
         channel=hold.channel,
+        thread=hold.thread,
         tool=hold.tool,
     )
     return hold

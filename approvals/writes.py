@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
-from approvals import facts, holds, ledger, plans
+from approvals import facts, holds, ledger, outcomes, plans
 from approvals.drafts import Draft
 from approvals.gate import Gate
 from approvals.plans import Card
@@ -18,7 +19,6 @@ from memory.database import Tx
 from memory.schema import Action, ActionState, Json, Plan, Run
 from memory.settings import Refusal
 from memory.transcript import Call, Result
-from memory.window import condense
 from tools import templates
 from tools.executor import back_off, timed_out
 from tools.spec import Tool
@@ -88,7 +88,7 @@ class Writes:
             return await self._db.write(_halt, action, why)
         if begun is None:
             return card
-        return await self._send(card.plan, begun, cleared.draft.tool, cleared.before)
+        return await self._send(begun, cleared.draft.tool, cleared.before)
 
     async def _clear(self, card: Card, action: Action) -> Cleared:
         """Read afresh everything that the signatures rest on."""
@@ -165,18 +165,33 @@ class Writes:
             with suppress(Refusal):  # If its thread cannot be read, a stop may be waiting there. A person decides.
                 await self._catch_up(card.plan)
                 if await self._db.insist(self._may_retry, action):
-                    return await self._send(card.plan, action, tool, None, doubt=CRASHED)
-        return await self._db.insist(_end, action, CRASHED, None)
+                    return await self._send(action, tool, None, doubt=CRASHED)
+        return await self._db.insist(outcomes.end, action, CRASHED, None)
 
-    async def _send(self, plan: Plan, action: Action, tool: Tool, before: Any, doubt: Result | None = None) -> Card:
-        executor, flying, attempts = self._gate.executor, set[asyncio.Task[Result]](), 0
-        while tool.writes:
-            key = action.key if tool.idempotent else None
-            flying.add(attempt := asyncio.create_task(executor.attempt(tool, action.args, key, tool.patience + LATE)))
+    async def _send(self, action: Action, tool: Tool, before: Any, doubt: Result | None = None) -> Card:
+        if not tool.writes:
+            return await self._db.insist(outcomes.end, action, await self._gate.executor.read(tool, action.args), None)
+        result, flying = await self._attempts(action, tool, doubt)
+        card = await self._db.insist(
+            outcomes.end, action, result, _undo(tool, action.args, before=before, result=result.data)
+        )
+        for attempt in flying if result.outcome == "unknown" else ():
+            self._keep(asyncio.create_task(self._await_late(attempt, action, tool, before)))
+        return card
+
+    async def _attempts(
+        self, action: Action, tool: Tool, doubt: Result | None
+    ) -> tuple[Result, set[asyncio.Task[Result]]]:
+        """Send a write, and again while that is safe and could help. Also returns the attempts that may yet be answered."""
+        flying, key = set[asyncio.Task[Result]](), action.key if tool.idempotent else None
+        for retries in count():
+            attempt = asyncio.create_task(self._gate.executor.attempt(tool, action.args, key, tool.patience + LATE))
             self._keep(attempt)
-            landed, flying = await asyncio.wait(flying, timeout=tool.patience, return_when=asyncio.FIRST_COMPLETED)
+            landed, flying = await asyncio.wait(
+                {*flying, attempt}, timeout=tool.patience, return_when=asyncio.FIRST_COMPLETED
+            )
             result = max((each.result() for each in landed), key=lambda each: each.ok, default=timed_out(tool))
-            wait = back_off(attempts, result) if tool.idempotent and attempts < tool.retries else None
+            wait = back_off(retries, result) if tool.idempotent and retries < tool.retries else None
             if result.outcome == "failed" and doubt:  # This attempt did nothing, but an earlier one may have.
                 result = replace(doubt, summary=f"{doubt.summary} On a retry: {result.summary}")
             doubt = doubt or (result if result.outcome == "unknown" else None)
@@ -185,29 +200,16 @@ class Writes:
             await asyncio.sleep(wait)
             if not await self._db.insist(self._may_retry, action):
                 break
-            attempts += 1
-        else:
-            result = await executor.read(tool, action.args)
-        undo = _undo(tool, action.args, before=before, result=result.data)
-        card = await self._db.insist(_end, action, result, undo)
-        if result.outcome == "unknown":
-            for attempt in flying:
-                self._keep(
-                    asyncio.create_task(self._await_late(attempt, action, tool, before, only=not tool.idempotent))
-                )
-        return card
+        return result, flying
 
     def _keep(self, task: asyncio.Task[Any]) -> None:
         self._late.add(task)
         task.add_done_callback(self._late.discard)
 
-    async def _await_late(
-        self, attempt: asyncio.Task[Result], action: Action, tool: Tool, before: Any, only: bool
-    ) -> None:
+    async def _await_late(self, attempt: asyncio.Task[Result], action: Action, tool: Tool, before: Any) -> None:
         if (result := await attempt).outcome != "unknown":
-            await self._db.insist(
-                _late, action, result, _undo(tool, action.args, before=before, result=result.data), only
-            )
+            undo = _undo(tool, action.args, before=before, result=result.data)
+            await self._db.insist(outcomes.late, action, result, undo, not tool.idempotent)
 
     def _may_retry(self, tx: Tx, action: Action) -> bool:
         plan = tx.get(Plan, action.plan)
@@ -260,60 +262,3 @@ def _halt(tx: Tx, action: Action, why: Refusal) -> Card:
         {"now": why.now, "position": why.position} if isinstance(why, Moved) else {"position": action.position}
     )
     return plans.cut_short(tx, card, state, str(why), **detail)
-
-
-def _end(tx: Tx, action: Action, result: Result, undo: Json | None) -> Card:
-    card = _set_outcome(tx, "action.ended", action, result, undo)
-    if not result.ok:
-        card = plans.cut_short(
-            tx, card, "cancelled", f"Step {action.position} did not succeed.", behind=action.position
-        )
-    return plans.conclude(tx, card)
-
-
-def _late(tx: Tx, action: Action, result: Result, undo: Json | None, only: bool) -> None:
-    """The service's own word outweighs a person's, but a failure proves nothing if there were other attempts."""
-    if not (result.ok or only):
-        plan = tx.get(Plan, action.plan)
-        plans.note(tx, "action.late", plan, {"summary": result.summary}, action=action.id, outcome="unknown")
-        return
-    _set_outcome(
-        tx, "action.late", action, replace(result, summary=f"The reply came late. {result.summary}".strip()), undo
-    )
-    for id in ledger.open_twins(tx, action) if result.ok else ():  # Asked for again in the belief that it had failed.
-        why = f"A late reply shows that {action.plan} made this write after all."
-        plans.cut_short(tx, plans.card(tx, id), "stale", why)
-
-
-def settle(tx: Tx, id: str, happened: bool, by: str, name: str) -> None:
-    """A person says what came of a write whose outcome was unknown."""
-    if (action := tx.get(Action, id)).state != "unknown":
-        raise Refusal(f"That has been settled already: it {action.state}.")
-    result = Result(
-        "succeeded" if happened else "failed", f"{name} says that it {'happened' if happened else 'did not happen'}."
-    )
-    _set_outcome(tx, "action.settled", action, result, None, by)
-
-
-def _set_outcome(tx: Tx, kind: str, action: Action, result: Result, undo: Json | None, actor: str = "") -> Card:
-    card = plans.card(tx, action.plan)
-    action = card.actions[action.position - 1]
-    plans.note(
-        tx,
-        kind,
-        card.plan,
-        {"summary": result.summary, "data": result.data},
-        actor,
-        action=action.id,
-        tool=action.tool,
-        outcome=result.outcome,
-    )
-    card.actions[action.position - 1] = tx.change(
-        action,
-        state=result.outcome,
-        ended=tx.seq,
-        summary=result.summary,
-        data=condense(result.data)[0],
-        undo=undo or action.undo,
-    )
-    return card

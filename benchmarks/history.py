@@ -15,7 +15,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from approvals import facts, holds, plans, writes
+from approvals import facts, holds, outcomes, plans
 from approvals.drafts import Draft
 from approvals.policy import SIGNATURES, Asker, Decision
 from approvals.roles import Person, Place
@@ -284,10 +284,10 @@ class Team:
             )  # fmt: skip
             yield self.chance.uniform(0.1, 2)
             results = Result("succeeded", "", {"ok": True}), Result("failed", "HTTP 409"), Result("unknown", "HTTP 502")
-            writes._end(tx, action, self.chance.choices(results, [94, 4, 2])[0], None)
+            outcomes.end(tx, action, self.chance.choices(results, [94, 4, 2])[0], None)
             if tx.get(Action, action.id).state == "unknown":
                 self.step(self.settle(action.id))
 
     def settle(self, id):
         yield 100 * self.pause()
-        writes.settle(self.tx, id, self.chance.random() < 0.7, ONCALL, "Oncall")
+        outcomes.settle(self.tx, id, self.chance.random() < 0.7, ONCALL, "Oncall")

@@ -12,6 +12,7 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from filelock import Timeout
 
 from approvals.control import Control
+from approvals.deadlines import Deadlines
 from approvals.gate import Gate
 from approvals.signoff import Signoff
 from approvals.writes import Writes
@@ -94,10 +95,10 @@ class Bot:
             raise Refusal(f"{error} Check SLACK_BOT_TOKEN and the network, or run `foureyes doctor`.") from None
         bookmark, head = await db.read(lambda db: (db.find(Bookmark, OUTBOX), journal.position(db)))
         self._seen = self._saved = bookmark.seq if bookmark else 0
-        self._signoff, self.digests = Signoff(gate), Digests(gate)
+        self.digests = Digests(gate)
         self._agent = Agent(gate, setup.config, self._model(setup))
         self.intake = Intake(
-            Desk(gate, self._signoff, Control(gate), self.digests, self.slack, lambda: self.setup.config)
+            Desk(gate, Signoff(gate), Control(gate), self.digests, self.slack, lambda: self.setup.config)
         )
         self.outbox = Outbox(db, self.slack, setup.config, head)
         self.socket = Socket(self.intake, self.slack, setup.env["SLACK_APP_TOKEN"], db.clock)
@@ -163,7 +164,9 @@ class Bot:
         await self._leisurely()
 
     async def _urgent(self) -> None:
-        await _in_turn(self._ticking, self._reload, self._signoff.sweep, self.worker.recover, self._save_bookmark)
+        await _in_turn(
+            self._ticking, self._reload, Deadlines(self.gate).sweep, self.worker.recover, self._save_bookmark
+        )
 
     async def _leisurely(self) -> None:
         await _in_turn(

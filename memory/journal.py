@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from memory.database import Reader
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Not frozen, which would make each of the many that are read several times dearer.
 class Entry:
     seq: int
     at: float

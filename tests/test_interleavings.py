@@ -16,6 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from approvals import holds, plans, policy, writes
 from approvals.control import Control
+from approvals.deadlines import Deadlines
 from approvals.gate import Gate
 from approvals.roles import Person, Place
 from approvals.settings import Access
@@ -280,7 +281,7 @@ class Machine(RuleBasedStateMachine):
 
     def sweep(self, _):
         self.now += EXPIRES / 2
-        self.do(self.signoff.sweep())
+        self.do(Deadlines(self.gate).sweep())
 
     def reload(self, _):
         self.generation += 1
@@ -323,7 +324,7 @@ async def anyone(self, card, user):
 
 
 async def resend(self, card, action):
-    return await self._send(card.plan, action, self._gate.policy.tools[action.tool], None)
+    return await self._send(action, self._gate.policy.tools[action.tool], None)
 
 
 def any_seal(now, card, seal, real=plans.require_open):

@@ -8,7 +8,7 @@ from approvals.settings import Digest
 from bot.cli import local
 from bot.cli.terminal import CONFIG, AsJson, ConfigFile, say, say_json
 from bot.reports import figures, periods
-from bot.slack import digest as telling
+from bot.slack import telling
 from bot.slack.blocks import words
 from memory.database import Reader
 from memory.schema import Json

@@ -1,6 +1,5 @@
 """Makes each scheduled digest exactly once. Making one is a journal entry, which the outbox then shows."""
 
-
 from approvals.gate import Gate
 from approvals.roles import Place, Unreachable
 from approvals.settings import Digest

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from approvals import plans, signoff
+from approvals import aftermath, plans
 from approvals.plans import ASK, Card
 from approvals.policy import SIGNATURES
 from bot.slack import arguments, inert
@@ -191,7 +191,7 @@ def _outcome(card: Card) -> Iterator[Line]:
     if card.outcome == "unknown":
         yield [
             "It may or may not have happened. ",
-            *people(signoff.owners(plan)),
+            *people(aftermath.owners(plan)),
             " or on-call: check, then say which. Until then it cannot be repeated.",
         ]
     if plan.signatures:
@@ -281,13 +281,13 @@ def settling(card: Card) -> Iterator[Json]:
 
 def _follow_ups(scene: Scene, card: Card) -> Iterator[Json]:
     yield from settling(card)
-    if (left := signoff.remaining(card)) and not signoff.followed(scene.db, card.plan, "again"):
+    if (left := aftermath.remaining(card)) and not aftermath.followed(scene.db, card.plan, "again"):
         yield button(
             "Request again" if len(left) == len(card.actions) else f"Retry {count(len(left), 'step')}",
             "again",
             card.plan.id,
         )
-    if done := signoff.undoable(scene.db, card):
+    if done := aftermath.undoable(scene.db, card):
         yield button("Undo" if len(card.actions) == 1 else f"Undo {count(len(done), 'step')}", "undo", card.plan.id)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from approvals import plans
+from approvals.aftermath import Aftermath
 from approvals.plans import Card
 from bot.slack import forms, home, modals, timeline
 from bot.slack.desk import Desk
@@ -37,7 +38,7 @@ class Controls:
 
     def __init__(self, desk: Desk) -> None:
         self._desk, self._gate, self._db = desk, desk.gate, desk.gate.db
-        self._signoff, self._control = desk.signoff, desk.control
+        self._signoff, self._aftermath, self._control = desk.signoff, Aftermath(desk.gate), desk.control
 
     async def _open(self, act: Act) -> Card:
         return await self._signoff.open_card(act.id, act.rest)
@@ -90,16 +91,16 @@ class Controls:
         await self._signoff.review(act.id, act.user)
 
     async def happened(self, act: Act) -> None:
-        await self._signoff.settle(act.id, True, act.user)
+        await self._aftermath.settle(act.id, True, act.user)
 
     async def did_not(self, act: Act) -> None:
-        await self._signoff.settle(act.id, False, act.user)
+        await self._aftermath.settle(act.id, False, act.user)
 
     async def again(self, act: Act) -> None:
-        await self._signoff.again(act.id, act.user)
+        await self._aftermath.again(act.id, act.user)
 
     async def undo(self, act: Act) -> None:
-        await self._signoff.undo(act.id, act.user)
+        await self._aftermath.undo(act.id, act.user)
 
     async def stop(self, act: Act) -> None:
         await self._control.stop([await self._db.read(Reader.get, Run, act.id)], act.user)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from approvals import ledger, plans, signoff
+from approvals import aftermath, ledger, plans
 from bot.slack import arguments, replies
 from bot.slack.arguments import more
 from bot.slack.blocks import (
@@ -134,7 +134,7 @@ def _group(name: str, actions: list[Action], otherwise: str = "") -> list[Line]:
 
 def _undo(scene: Scene, actions: list[Action]) -> Iterator[Json]:
     for id in list(dict.fromkeys(each.plan for each in actions if each.state == "succeeded" and each.undo))[-5:]:
-        if signoff.undoable(scene.db, plans.card(scene.db, id)):
+        if aftermath.undoable(scene.db, plans.card(scene.db, id)):
             yield button(f"Undo {id}", f"undo {id}", id)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from approvals import holds, plans, signoff
+from approvals import aftermath, holds, plans
 from approvals.gate import Gate
 from approvals.plans import ASK
 from approvals.roles import Roles
@@ -103,7 +103,7 @@ async def gather(gate: Gate, user: str) -> Mine:
     unknown = [
         (plan, await roles.sees(user, plan.channel))
         for plan in found.unknown
-        if on_call or user in (plan.requester, *signoff.owners(plan))
+        if on_call or user in (plan.requester, *aftermath.owners(plan))
     ]
     held = [hold for hold in found.holds if hold.kind == "freeze" or on_call or await roles.sees(user, hold.channel)]
     glass = [

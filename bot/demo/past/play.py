@@ -3,7 +3,9 @@
 from random import Random
 
 from approvals import plans
+from approvals.aftermath import Aftermath
 from approvals.control import Control
+from approvals.deadlines import Deadlines
 from approvals.gate import Gate
 from approvals.plans import Card
 from approvals.policy import SIGNATURES
@@ -55,6 +57,7 @@ class Team:
         self._config, self._workspace, self._db, self._clock = setup.config, workspace, db, clock
         self._dice, self._shop = Random(4), PastShop(clock)  # Seeded, so that everyone sees the same history.
         gate = Gate(db, setup.policy, Colleagues(workspace), Executor({"http": self._shop}, db.redactor))
+        self._deadlines, self._aftermath = Deadlines(gate), Aftermath(gate)
         self._agent = Agent(gate, setup.config, PastModel(clock))
         self._signoff, self._control, self._writes = Signoff(gate), Control(gate), Writes(gate, _nothing_missed)
 
@@ -70,7 +73,7 @@ class Team:
 
     async def wait_until(self, moment: float) -> None:
         self._clock.now = max(self._clock.now, moment)
-        await self._signoff.sweep()
+        await self._deadlines.sweep()
 
     async def _play(self, episode: Episode) -> None:
         db, dice = self._db, self._dice
@@ -86,7 +89,7 @@ class Team:
             await self._agent.advance(run.id)
             if episode.response == "settle":
                 self._clock.now += 6 * MINUTE
-                await self._signoff.settle(card.actions[0].id, True, ON_CALL)
+                await self._aftermath.settle(card.actions[0].id, True, ON_CALL)
 
     async def _respond(self, episode: Episode, card: Card) -> None:
         signoff, plan, dice = self._signoff, card.plan, self._dice

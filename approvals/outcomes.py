@@ -1,0 +1,68 @@
+"""Records what came of a write: from its reply, from a late one, or from a person."""
+
+from dataclasses import replace
+
+from approvals import ledger, plans
+from approvals.plans import Card
+from memory.database import Tx
+from memory.schema import Action, Json, Plan
+from memory.settings import Refusal
+from memory.transcript import Result
+from memory.window import condense
+
+
+def end(tx: Tx, action: Action, result: Result, undo: Json | None) -> Card:
+    card = _set_outcome(tx, "action.ended", action, result, undo)
+    if not result.ok:
+        card = plans.cut_short(
+            tx, card, "cancelled", f"Step {action.position} did not succeed.", behind=action.position
+        )
+    return plans.conclude(tx, card)
+
+
+def late(tx: Tx, action: Action, result: Result, undo: Json | None, only: bool) -> None:
+    """The service's own word outweighs a person's, but a failure proves nothing if there were other attempts."""
+    if not (result.ok or only):
+        plan = tx.get(Plan, action.plan)
+        plans.note(tx, "action.late", plan, {"summary": result.summary}, action=action.id, outcome="unknown")
+        return
+    _set_outcome(
+        tx, "action.late", action, replace(result, summary=f"The reply came late. {result.summary}".strip()), undo
+    )
+    for id in ledger.open_twins(tx, action) if result.ok else ():  # Asked for again in the belief that it had failed.
+        why = f"A late reply shows that {action.plan} made this write after all."
+        plans.cut_short(tx, plans.card(tx, id), "stale", why)
+
+
+def settle(tx: Tx, id: str, happened: bool, by: str, name: str) -> None:
+    """A person says what came of a write whose outcome was unknown."""
+    if (action := tx.get(Action, id)).state != "unknown":
+        raise Refusal(f"That has been settled already: it {action.state}.")
+    result = Result(
+        "succeeded" if happened else "failed", f"{name} says that it {'happened' if happened else 'did not happen'}."
+    )
+    _set_outcome(tx, "action.settled", action, result, None, by)
+
+
+def _set_outcome(tx: Tx, kind: str, action: Action, result: Result, undo: Json | None, actor: str = "") -> Card:
+    card = plans.card(tx, action.plan)
+    action = card.actions[action.position - 1]
+    plans.note(
+        tx,
+        kind,
+        card.plan,
+        {"summary": result.summary, "data": result.data},
+        actor,
+        action=action.id,
+        tool=action.tool,
+        outcome=result.outcome,
+    )
+    card.actions[action.position - 1] = tx.change(
+        action,
+        state=result.outcome,
+        ended=tx.seq,
+        summary=result.summary,
+        data=condense(result.data)[0],
+        undo=undo or action.undo,
+    )
+    return card

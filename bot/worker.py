@@ -82,7 +82,8 @@ class Worker:
         run = await self._db.read(lambda db: db.get(Run, id))
         if run.state == "running" and run.channel:  # A run with no channel belongs to a terminal.
             async with self._turns.setdefault((run.channel, run.thread or id), asyncio.Lock()):
-                await self._agent.advance(id)
+                with self._agent.traffic.working():
+                    await self._agent.advance(id)
 
 
 def _set_aside(tx: Tx, id: str) -> None:

@@ -1,6 +1,5 @@
 """The one loop. It serves fresh and resumed runs alike, because all that it knows comes from the journal."""
 
-import asyncio
 import re
 import time
 from dataclasses import asdict, replace
@@ -12,6 +11,7 @@ from bot.agent.dialects import Reply
 from bot.agent.model import Model
 from bot.agent.prompt import Brief, Prompt, digest, history
 from bot.agent.settings import Limits
+from bot.agent.traffic import Traffic
 from bot.config import Config
 from memory import journal, runs
 from memory.database import Tx
@@ -29,7 +29,7 @@ class Agent:
         self._db = gate.db
         self.config = config  # These two are replaced when the configuration is reloaded.
         self.model = model
-        self._turnstile = asyncio.Lock()
+        self.traffic = Traffic()
         self._briefed, self._briefs = config, dict[str, Brief]()
 
     async def advance(self, id: str) -> None:
@@ -38,9 +38,7 @@ class Agent:
         prompt: Prompt | None = None
         try:
             while run.state == "running":
-                # Runs take their steps one at a time, so that under load a click or a hold never waits for all of them.
-                async with self._turnstile:
-                    await asyncio.sleep(0)
+                await self.traffic.give_way()
                 key = (await self._gate.roles().place(run.channel)).key
                 limits, entries = self.config.limits_in(key), list[Entry]()
                 if transcript.open_calls:

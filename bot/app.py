@@ -98,7 +98,15 @@ class Bot:
         self.digests = Digests(gate)
         self._agent = Agent(gate, setup.config, self._model(setup))
         self.intake = Intake(
-            Desk(gate, Signoff(gate), Control(gate), self.digests, self.slack, lambda: self.setup.config)
+            Desk(
+                gate,
+                Signoff(gate),
+                Control(gate),
+                self.digests,
+                self.slack,
+                self._agent.traffic,
+                lambda: self.setup.config,
+            )
         )
         self.outbox = Outbox(db, self.slack, setup.config, head)
         self.socket = Socket(self.intake, self.slack, setup.env["SLACK_APP_TOKEN"], db.clock)

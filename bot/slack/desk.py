@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from approvals.control import Control
 from approvals.gate import Gate
 from approvals.signoff import Signoff
+from bot.agent.traffic import Traffic
 from bot.config import Config
 from bot.reports.digests import Digests
 from bot.slack import timeline
@@ -26,6 +27,7 @@ class Desk:
     control: Control
     digests: Digests
     slack: Slack
+    traffic: Traffic
     config: Callable[[], Config]  # The one in force.
 
     async def render(self, view: Callable[..., T], *args: Any) -> T:

@@ -36,6 +36,7 @@ Answer = Json | list[Json] | str | None  # A dialog, a private reply, or nothing
 
 class Intake:
     def __init__(self, desk: Desk) -> None:
+        self._desk = desk
         self._db, self._slack, self._control = desk.gate.db, (slack := desk.slack), desk.control
         self.hearing, self._controls, self._commands = Hearing(desk), Controls(desk), Commands(desk)
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -116,6 +117,7 @@ class Intake:
         return answer
 
     async def _attempt(self, act: Act, work: Callable[[], Awaitable[Answer]]) -> Answer | Refusal:
+        self._desk.traffic.hurry()
         try:
             return await work()
         except Refusal as why:

@@ -31,6 +31,7 @@ class Worker:
             case "run.started" | "run.continued" | "plan.settled":
                 self._wake(entry.run, self._advance)
             case "plan.approved":
+                self._agent.traffic.hurry()
                 self._wake(entry.subject, self._writes.perform)
             case "run.stopped" if task := self._tasks.get(entry.run):
                 task.cancel()  # Its model call and reads. A write has its own task, and runs to its end.

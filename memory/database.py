@@ -26,7 +26,7 @@ T = TypeVar("T")
 Clock = Callable[[], float]
 Change = tuple[Callable[..., Any], tuple[Any, ...], asyncio.Future[Any]]
 PATIENCE = 1.0  # Seconds to wait for another process's lock. Slack wants its acknowledgement within three.
-SPACING = 0.008  # The least time between commits. Under load, all that arrives meanwhile shares the next one.
+SPACING = 0.005  # The least time between commits. Under load, all that arrives meanwhile shares the next one.
 DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"  # Crockford's base 32, which has no look-alikes.
 
 _LOCK = sa.select(head).with_for_update()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 CROWD = 40  # Runs at work. Fewer can all take a step at once, which is cheaper, and keep nobody waiting long.
-HEAD_START = 0.015  # Seconds: about what a click needs to become a write.
+HEAD_START = 0.012  # Seconds: about what a click needs to commit, or an approved write to leave.
 
 
 class Traffic:
@@ -24,7 +24,7 @@ class Traffic:
             self._working -= 1
 
     def hurry(self) -> None:
-        """A person has clicked, or typed a command."""
+        """A person has acted, or their last signature has committed."""
         self._clear_until = time.monotonic() + HEAD_START
 
     async def give_way(self) -> None:

@@ -34,8 +34,7 @@ async def timed(work, times):
     return {"median_ms": round(median(taken) * 1000, 1), "most_ms": round(max(taken) * 1000, 1)}
 
 
-async def measure(folder, size):
-    setup = config.load(workload.configure(folder, history.CHANNELS, history.TOOLS), history.ENV)
+async def measure(setup, folder, size):
     db = Database(f"sqlite:///{history.build(folder / f'{size}.db', size)}")
     gate, chance, now = Gate(db, setup.policy, Offline(), None), random.Random(0), time.time()
     ids = await db.read(lambda db: db.rows(sa.select(runs.c.id)))
@@ -80,7 +79,8 @@ def main(
         Print JSON.
     """
     with scratch() as folder:
-        rows = [row for size in entries for row in uvloop.run(measure(Path(folder), size))]
+        setup = config.load(workload.configure(Path(folder), history.CHANNELS, history.TOOLS), history.ENV)
+        rows = [row for size in entries for row in uvloop.run(measure(setup, Path(folder), size))]
     report.show("Reports", rows, {}, json)
 
 

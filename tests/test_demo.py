@@ -153,7 +153,7 @@ async def test_in_a_browser_a_question_gets_two_signatures_and_its_outcome(visit
         await press(tab, FIX)
         thread = pane(tab, "Thread")
         await press(thread, "Approve")
-        await expect(tab.get_by_text("You asked for this")).to_be_visible()
+        await expect(thread.get_by_text("You asked for this")).to_be_visible()
         await tab.get_by_role("radio", name="Amara").check()
         await press(thread, "Approve")
         await expect(thread).to_contain_text("1 of 2: @Amara")

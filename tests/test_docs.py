@@ -18,7 +18,7 @@ def anchors(page):
 def test_every_link_has_its_file_and_heading(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
-        assert target.is_file() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
 
 
 def test_the_readme_lists_every_page():

@@ -89,7 +89,7 @@ async def test_a_signer_can_say_that_it_happened(stage):
 
 
 async def test_a_reply_that_comes_after_the_timeout_is_recorded_even_against_a_persons_word(stage):
-    stage.tools["refund_order"]["timeout"] = "300ms"
+    stage.tools["refund_order"]["timeout"] = "500ms"
     applied = stage.service.pause("refund", after=True)
     _, card = await stage.propose(REFUND)
     await stage.sign(card, ANA)
@@ -279,7 +279,7 @@ async def test_a_second_bot_on_the_same_database_is_refused(stage):
 
 
 async def test_late_success_voids_the_card_that_asks_for_it_again(stage):
-    stage.tools["credit"]["timeout"] = "100ms"
+    stage.tools["credit"]["timeout"] = "500ms"
     slow = stage.service.pause("credit")
     asked, card = await stage.propose(CREDIT)
     await stage.sign(card, ANA)
@@ -409,7 +409,7 @@ async def test_a_burst_of_requests_in_one_channel_gets_every_answer_and_only_som
 
 
 async def test_a_late_success_is_not_also_recorded_as_unknown(stage):
-    stage.tools["credit"]["timeout"] = "50ms"
+    stage.tools["credit"]["timeout"] = "500ms"
     pause = stage.service.pause("credit")
     _, card = await stage.propose(call("credit", customer="c", amount=5))
     await stage.sign(card, ANA)

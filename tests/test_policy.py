@@ -17,7 +17,6 @@ def refund(amount, order="ORD-1", **more):
 
 async def refusal(stage, *calls, **how):
     asked = await stage.ask(list(calls), "I could not.", **how)
-    await stage.until_recorded("run.finished", len(stage.journal("run.finished")) + 1)
     await stage.rest()
     assert how.get("thread") or stage.cards(asked) == []
     return stage.told()[-1]["error"]

@@ -262,7 +262,7 @@ def conclude(tx: Tx, found: Card) -> Card:
             plan.run,
             action.call,
             action.tool,
-            result(plan, action),
+            _result(plan, action),
             notes,
             action=action.id,
             write=action.writes,
@@ -273,6 +273,6 @@ def conclude(tx: Tx, found: Card) -> Card:
     return found
 
 
-def result(plan: Plan | None, action: Action) -> Result:
-    reason = action.summary if action.began is not None else ((plan and plan.ending) or {}).get("reason")
+def _result(plan: Plan, action: Action) -> Result:
+    reason = action.summary if action.began is not None else (plan.ending or {}).get("reason")
     return Result(cast(Outcome, action.state), reason or "", action.data)

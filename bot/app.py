@@ -29,11 +29,10 @@ from bot.slack.messenger import SlackMessenger
 from bot.slack.outbox import Outbox
 from bot.slack.socket import Socket
 from bot.worker import Worker
-from memory import journal, retention
-from memory.database import Clock, Database, Tx, Unavailable
+from memory import bookmarks, journal, retention
+from memory.database import Clock, Database, Unavailable
 from memory.journal import Entry
 from memory.redaction import Redactor
-from memory.schema import Bookmark
 from memory.settings import Refusal
 from tools.adapters.builtin import Messages
 from tools.adapters.http import Http
@@ -93,8 +92,8 @@ class Bot:
             await self.slack.identify()
         except SlackError as error:
             raise Refusal(f"{error} Check SLACK_BOT_TOKEN and the network, or run `foureyes doctor`.") from None
-        bookmark, head = await db.read(lambda db: (db.find(Bookmark, OUTBOX), journal.position(db)))
-        self._seen = self._saved = bookmark.seq if bookmark else 0
+        shown, head = await db.read(lambda db: (bookmarks.position(db, OUTBOX), journal.position(db)))
+        self._seen = self._saved = shown
         self.digests = Digests(gate)
         self._agent = Agent(gate, setup.config, self._model(setup))
         self.intake = Intake(
@@ -199,7 +198,7 @@ class Bot:
 
     async def _save_bookmark(self) -> None:
         if (shown := (self.outbox.agenda.oldest or self._seen + 1) - 1) > self._saved:
-            await self.db.write(_bookmark, shown)
+            await self.db.write(bookmarks.move, OUTBOX, shown)
             self._saved = shown
 
     async def settled(self) -> bool:
@@ -223,13 +222,6 @@ async def running(
             yield bot
         finally:
             await bot.stop()
-
-
-def _bookmark(tx: Tx, seq: int) -> None:
-    if old := tx.find(Bookmark, OUTBOX):
-        tx.change(old, seq=seq)
-    else:
-        tx.add(Bookmark(OUTBOX, seq))
 
 
 async def _in_turn(lock: asyncio.Lock, *jobs: Callable[[], Awaitable[object]]) -> None:

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 import sqlalchemy as sa
 
-from memory import erasure, journal
+from memory import bookmarks, erasure, journal
 from memory.database import Database, Reader, Tx
 from memory.erasure import Cause
 from memory.journal import Entry
-from memory.schema import Action, Bookmark, payloads
+from memory.schema import Action, payloads
 from memory.schema import journal as chain
 from memory.settings import Duration, Lower, Settings
 from memory.statements import among
@@ -54,17 +54,15 @@ async def sweep(db: Database, settings: Audit) -> None:
 
 
 def _due(db: Reader, cause: Cause, overdue: float) -> bool:
-    return any(at <= db.now - overdue for (at,) in db.rows(_NEXT, seq=_passed(db, cause)))
-
-
-def _passed(db: Reader, cause: Cause) -> int:
-    return bookmark.seq if (bookmark := db.find(Bookmark, cause)) else 0
+    return any(at <= db.now - overdue for (at,) in db.rows(_NEXT, seq=bookmarks.position(db, cause)))
 
 
 def _advance(tx: Tx, cause: Cause, age: float) -> bool:
     """Sweep one batch. True if more may be due."""
     cutoff = tx.now - age
-    batch = list(takewhile(lambda each: each.at <= cutoff, journal.entries(tx, _BATCH, seq=_passed(tx, cause))))
+    batch = list(
+        takewhile(lambda each: each.at <= cutoff, journal.entries(tx, _BATCH, seq=bookmarks.position(tx, cause)))
+    )
     if not batch:
         return False
     # A run that is passed over now is met again, as whatever brings it to rest is an entry too.
@@ -73,10 +71,7 @@ def _advance(tx: Tx, cause: Cause, age: float) -> bool:
             erasure.erase(tx, [e for e in erasure.worded(tx, run) if cause == "retention" or _working(tx, e)], cause)
     if cause == "retention":
         erasure.erase(tx, [entry for each in batch if not each.run for entry in _outside_runs(tx, each)], cause)
-    if bookmark := tx.find(Bookmark, cause):
-        tx.change(bookmark, seq=batch[-1].seq)
-    else:
-        tx.add(Bookmark(cause, batch[-1].seq))
+    bookmarks.move(tx, cause, batch[-1].seq)
     return len(batch) == BATCH
 
 

@@ -23,8 +23,8 @@ from bot.demo.shop_state import DAY, MINUTE
 from bot.demo.workspace import Workspace
 from bot.reload import Reloader
 from bot.reports.schedule import first_period_starts
-from memory import runs
-from memory.schema import Bookmark, Plan
+from memory import bookmarks, runs
+from memory.schema import Plan
 from tools.executor import Executor
 
 HOUR, WEEK = 60 * MINUTE, 7 * DAY
@@ -47,7 +47,7 @@ async def fill(setup: Setup, workspace: Workspace, now: float) -> None:
         await team.work(WEEKS[1], since + WEEK, now)
         await team.work(WEEKS[2], since + 2 * WEEK, now)
         await team.wait_until(now)
-        await db.write(lambda tx: tx.add(Bookmark(OUTBOX, tx.seq)))  # None of it is news for the channels.
+        await db.write(lambda tx: bookmarks.move(tx, OUTBOX, tx.seq))  # None of it is news for the channels.
     finally:
         await db.close()
 
